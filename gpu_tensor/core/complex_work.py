@@ -10,7 +10,7 @@ from gpu_tensor.core.primitives import Gather, Map, Matmul, Primitive, Reduce, S
 from gpu_tensor.devices import CPU
 
 _REAL_ONLY = (
-    *(primitives.Arange, primitives.Softmax, primitives.Attention),
+    *(primitives.Arange, primitives.Softmax, primitives.Attention, primitives.Convolution),
     *(primitives.TopK, primitives.Search, primitives.Distances, primitives.Random),
 )
 

@@ -160,6 +160,42 @@ class Matmul(Primitive):
 
 
 @dataclass(frozen=True)
+class Convolution(Primitive):
+    """Slides a weight over one to three spatial axes, unflipped, and adds a bias.
+
+    The operands are the input (N, C, *sizes), the weight, and perhaps a bias (K,). All have the
+    float dtype of the result (N, K, *sizes), and sums are in the widened one. The result is
+    contiguous, or dense with its channels last. C and K are multiples of `groups`, and each group
+    of the result's channels reads only that group of the input's. Along each spatial axis:
+    - With a weight (K, C / groups, *taps), position p of the result takes tap t from position
+      p * stride + t * dilation - padding of the input.
+    - If `is_transposed`, the weight is (C, K / groups, *taps), and position p of the input gives
+      tap t to position p * stride + t * dilation - padding of the result, if there is one.
+
+    `padding` is that before an axis, and is not negative. The result's shape implies the rest: its
+    sizes may be any. Outside the input are zeros, which a weight that is not finite may or may not
+    turn into NaN. An element of the input reaches only the results that it has a tap for.
+    """
+
+    stride: Ints
+    padding: Ints
+    dilation: Ints
+    groups: int = 1
+    is_transposed: bool = False
+    precision: Precision = "highest"  # as for `Matmul`
+
+    @property
+    def bias(self) -> Spec | None:
+        return cast(Spec, self.operands[2]) if len(self.operands) > 2 else None
+
+    @property
+    def multiplications(self) -> int:
+        """Those by padding included, but none by the gaps that a transposed stride leaves."""
+        source, weight = self.tensors[:2]
+        return (source if self.is_transposed else self.result).numel * prod(weight.shape[1:])
+
+
+@dataclass(frozen=True)
 class Attention(Primitive):
     """softmax(query @ key.mT * scale + mask) @ value, without the scores ever whole in memory.
 
