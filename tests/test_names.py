@@ -17,6 +17,7 @@ SAME_MEANING = {
     *("random", "random.Generator", "random.default_generator"),
     *("random.initial_seed", "random.manual_seed", "testing.assert_close"),
 }
+LAID_OUT_AS_PYTORCHS = {"nn.init", "nn.modules", "nn.parameter", "nn.utils"}
 PRIVATE_BUT_KEPT = {"layout", "ops"}  # pickles and the docs name these paths
 
 
@@ -35,6 +36,8 @@ def shared_names(ours, theirs):
     for name in names_in(ours) & names_in(theirs):
         own, other = member(ours, name), member(theirs, name)
         path = f"{ours.__name__}.{name}".removeprefix("gpu_tensor.")
+        if path in LAID_OUT_AS_PYTORCHS:
+            continue
         if own is not other and name not in getattr(ours, "__all__", ()):
             yield path
         if own is not other and all(isinstance(x, ModuleType) for x in (own, other)):

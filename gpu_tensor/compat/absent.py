@@ -6,7 +6,6 @@ from typing import Any
 
 from gpu_tensor.ops.options import NO_AUTOGRAD
 
-_NO_MODULES = "gpu_tensor has no modules; keep weights in a dict and call nn.functional"
 _NO_COMPLEX32 = "the complex dtypes are complex64 and complex128"
 _NO_SPARSE = "gpu_tensor has only dense, unquantised tensors"
 
@@ -14,7 +13,6 @@ _REASONS = {
     name: reason
     for reason, names in {
         NO_AUTOGRAD: "autograd optim enable_grad func",
-        _NO_MODULES: "Module Parameter Sequential ModuleList Linear Embedding LayerNorm jit",
         _NO_COMPLEX32: "complex32 chalf",
         "gpu_tensor has only the contiguous memory format": "channels_last channels_last_3d",
         _NO_SPARSE: "sparse sparse_coo_tensor quantization qint8 quint8",

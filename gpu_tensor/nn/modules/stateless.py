@@ -1,0 +1,82 @@
+"""Declares a module that holds only settings, and passes them to a function."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from typing import Any, ClassVar, dataclass_transform
+
+from gpu_tensor.nn.modules.module import Module
+
+
+@dataclass_transform(eq_default=False)
+class Stateless(Module):
+    """A base for layers whose annotated fields are their constructor's arguments:
+
+        class LeakyReLU(Stateless, function=leaky_relu, shown="negative_slope"):
+            negative_slope: float = 0.01
+            inplace: bool = False
+
+    Unless the class has its own `forward`, that gives `function` the inputs, then each field (and
+    `training`) that it has a parameter for. `repr` has the `shown` fields, by default all, and any
+    other that differs from its default. Fields of the bases come first.
+    """
+
+    _defaults: ClassVar[dict[str, Any]] = {}
+    _shown: ClassVar[list[str] | None] = None
+
+    def __init_subclass__(
+        cls, function: Callable[..., Any] | None = None, shown: str | None = None, **others: Any
+    ) -> None:
+        super().__init_subclass__(**others)
+        if not cls.__module__.startswith("gpu_tensor."):
+            return  # the annotations of a user's subclass are not arguments
+        fields = [name for name in inspect.get_annotations(cls) if not name.startswith("_")]
+        own = {name: vars(cls).get(name, inspect.Parameter.empty) for name in fields}
+        cls._defaults = cls._defaults | own
+        cls._shown = cls._shown if shown is None else shown.split()
+        members: Any = cls
+        if "__init__" not in vars(cls) and (own or Stateless in cls.__bases__):
+            members.__init__ = _constructor(cls._defaults)
+        if function is not None and "forward" not in vars(cls):
+            members.forward = _forward(function, [*cls._defaults, "training"])
+
+    def __post_init__(self) -> None:
+        """Override it to check or complete the fields."""
+
+    def extra_repr(self) -> str:
+        return ", ".join(
+            f"{name}={getattr(self, name)!r}"
+            for name, default in self._defaults.items()
+            if self._shown is None or name in self._shown or getattr(self, name) != default
+        )
+
+
+def _constructor(defaults: dict[str, Any]) -> Callable[..., None]:
+    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    fields = [inspect.Parameter(name, kind, default=value) for name, value in defaults.items()]
+    signature = inspect.Signature(fields)
+
+    def __init__(self: Stateless, /, *arguments: Any, **keywords: Any) -> None:
+        try:
+            given = signature.bind(*arguments, **keywords).arguments
+        except TypeError as error:
+            raise TypeError(f"{type(self).__name__}: {error}") from None
+        super(Stateless, self).__init__()
+        for name, value in (defaults | given).items():
+            setattr(self, name, value)
+        self.__post_init__()
+
+    vars(__init__)["__signature__"] = inspect.Signature([inspect.Parameter("self", kind), *fields])
+    return __init__
+
+
+def _forward(function: Callable[..., Any], settings: list[str]) -> Callable[..., Any]:
+    names = [name for name in inspect.signature(function).parameters if name in settings]
+
+    def forward(self: Stateless, /, *inputs: Any, **keywords: Any) -> Any:
+        for name in names:
+            keywords[name] = getattr(self, name)
+        return function(*inputs, **keywords)
+
+    return forward
