@@ -21,6 +21,8 @@ def compile(model: Callable[Arguments, Result], **options: Any) -> Callable[Argu
         raise NotImplementedError(f"compile: takes no options, but got {', '.join(options)}")
     if not callable(model):
         raise TypeError(f"compile: expected a function, not {type(model).__name__}")
+    if hasattr(type(model), "__gpu_tensor_compile__"):  # a module, which is to stay one
+        return model.__gpu_tensor_compile__(**options)  # type: ignore[attr-defined, no-any-return]
 
     @wraps(model, updated=())
     def compiled(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:

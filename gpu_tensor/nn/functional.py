@@ -1,6 +1,7 @@
 """PyTorch's `nn.functional`, for inference."""
 
 from gpu_tensor.nn.activations import gelu, log_softmax, logsigmoid, relu, silu, softmax, softplus
+from gpu_tensor.nn.bilinear import bilinear
 from gpu_tensor.nn.classes import cross_entropy, one_hot
 from gpu_tensor.nn.layers import embedding, layer_norm, linear, normalize, rms_norm
 from gpu_tensor.nn.sdpa import scaled_dot_product_attention
@@ -9,6 +10,7 @@ from gpu_tensor.ops.padding import pad
 from gpu_tensor.ops.pointwise import sigmoid, tanh
 
 __all__ = [
+    "bilinear",
     "cosine_similarity",
     "cross_entropy",
     "embedding",

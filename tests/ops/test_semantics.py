@@ -46,7 +46,6 @@ MESSAGES = [
     (lambda x: gt.ones(2, names=["n"]), TypeError, "'names'"),
     (lambda x: x.requires_grad_(), NotImplementedError, "no autograd"),
     (lambda x: x.sum().backward(), NotImplementedError, "no autograd"),
-    (lambda x: gt.nn.Module, AttributeError, "no modules"),
     (lambda x: gt.complex32, AttributeError, "complex64 and complex128"),
     (lambda x: F.embedding(x.long(), x, max_norm=1), NotImplementedError, "max_norm"),
     (lambda x: gt.einsum("ij;DROP->i", x), RuntimeError, "is not letters"),

@@ -1,5 +1,9 @@
 """The module classes. What a file lists in its `__all__` is also a name of `nn`."""
 # ruff: noqa: F403
 
+from gpu_tensor.nn.modules.container import *
+from gpu_tensor.nn.modules.flatten import *
+from gpu_tensor.nn.modules.linear import *
 from gpu_tensor.nn.modules.module import *
+from gpu_tensor.nn.modules.sparse import *
 from gpu_tensor.nn.parameter import *

@@ -7,7 +7,7 @@ from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any, Self
 
-from gpu_tensor import devices, dtypes
+from gpu_tensor import devices, dtypes, fusion
 from gpu_tensor._tensor import Tensor
 from gpu_tensor.base import rebind
 from gpu_tensor.devices import DeviceLike
@@ -39,6 +39,7 @@ class Module(Stateful):
 
     training: bool
     forward: Callable[..., Any] = _missing_forward
+    _compiled_call: Callable[..., Any] | None = None
 
     def __init__(self) -> None:
         super().__init__()
@@ -52,6 +53,8 @@ class Module(Stateful):
         )
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if self._compiled_call:
+            return self._compiled_call(self, args, kwargs)
         if self._forward_hooks or self._forward_pre_hooks:
             return self._call_with_hooks(args, kwargs)
         return self.forward(*args, **kwargs)
@@ -111,6 +114,18 @@ class Module(Stateful):
         flags = [self._forward_hooks_with_kwargs] * with_kwargs
         flags += [self._forward_hooks_always_called] * always_call
         return add_hook(self._forward_hooks, hook, prepend, *flags)
+
+    def compile(self, **options: Any) -> None:
+        """From now on, calling this module fuses its ops, as `gpu_tensor.compile` does."""
+        self._compiled_call = fusion.compile(Module._call_with_hooks, **options)
+
+    def __gpu_tensor_compile__(self, **options: Any) -> Module:
+        from gpu_tensor.nn.modules.compiled import OptimizedModule  # a subclass of this one
+
+        return OptimizedModule(self, **options)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: x for key, x in super().__getstate__().items() if key != "_compiled_call"}
 
     def train(self, mode: bool = True) -> Self:
         """Sets `training` here and below, which dropout and batch normalisation follow."""

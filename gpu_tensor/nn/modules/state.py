@@ -8,9 +8,9 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from gpu_tensor._tensor import Tensor
-from gpu_tensor.base import rebind
 from gpu_tensor.nn.modules.registries import RemovableHandle, add_hook
 from gpu_tensor.nn.modules.tree import Tree
+from gpu_tensor.nn.parameter import Parameter
 from gpu_tensor.ops.writing import require_writable
 
 Hook = Callable[..., Any]
@@ -118,7 +118,8 @@ class Stateful(Tree):
             elif fault := _misfit(key, state_dict[key], own[name], assign):
                 error_msgs.append(fault)
             else:
-                value = state_dict[key].reshape(own[name].shape)
+                value = state_dict[key]
+                value = value if value.ndim == own[name].ndim else value[0]
                 write = partial(self._assign, name) if assign else own[name].copy_
                 if "deferred_writes" in local_metadata:
                     local_metadata["deferred_writes"].append((write, value))
@@ -131,16 +132,33 @@ class Stateful(Tree):
                 unexpected_keys.append(key)
 
     def _assign(self, name: str, value: Tensor) -> None:
-        if name in self._parameters:
-            rebind(self._parameters[name], value)  # the same object, so a tied weight stays tied
-        else:
-            setattr(self, name, value)
+        is_plain = name in self._parameters and not isinstance(value, Parameter)
+        setattr(self, name, Parameter(value) if is_plain else value)
 
     def _reads_what_it_loads(self) -> bool:
         """Whether a user's code runs during loading, and may expect the values to be there."""
         is_ours = type(self)._load_from_state_dict.__module__.startswith("gpu_tensor.")
         hooks = self._load_state_dict_post_hooks
         return bool(hooks) or self._overrides("set_extra_state") or not is_ours
+
+    def _load_tree(
+        self,
+        entries: dict[str, Any],
+        prefix: str,
+        metadata: dict[str, Any],
+        options: dict[str, Any],
+        keys: _IncompatibleKeys,
+        faults: list[str],
+    ) -> None:
+        local_metadata = {**metadata.get(prefix[:-1], {}), **options}
+        self._load_from_state_dict(entries, prefix, local_metadata, True, *keys, faults)
+        by_child = _by_child(entries, prefix)
+        for name, child in self._modules.items():
+            if child is not None:
+                own = by_child.get(name, {})
+                child._load_tree(own, f"{prefix}{name}.", metadata, options, keys, faults)
+        for hook in self._load_state_dict_post_hooks.values():
+            hook(self, keys)
 
     def load_state_dict(
         self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
@@ -158,21 +176,7 @@ class Stateful(Tree):
         options: dict[str, Any] = {"assign_to_params_buffers": assign}
         if not any(module._reads_what_it_loads() for module in self.modules()):
             options["deferred_writes"] = writes  # so that a failure changes nothing
-
-        def load(module: Stateful, entries: dict[str, Any], prefix: str) -> None:
-            local = {**metadata.get(prefix[:-1], {}), **options}
-            module._load_from_state_dict(entries, prefix, local, True, *keys, faults)
-            by_child = _by_child(entries, prefix)
-            for name, child in module._modules.items():
-                if child is not None:
-                    load(child, by_child.get(name, {}), f"{prefix}{name}.")
-            for hook in module._load_state_dict_post_hooks.values():
-                hook(module, keys)
-
-        try:
-            load(self, OrderedDict(state_dict), "")
-        finally:
-            del load  # which refers to itself, and would keep the checkpoint until a collection
+        self._load_tree(OrderedDict(state_dict), "", metadata, options, keys, faults)
         listed = [
             f"{kind} key(s) in state_dict: " + ", ".join(f'"{key}"' for key in names) + "."
             for kind, names in zip(("Missing", "Unexpected"), keys, strict=True)

@@ -66,7 +66,8 @@ class Tree:
 
     def _make_way(self, name: str, registry: str) -> None:
         """Drops whatever has the name, unless it is in this registry, where it keeps its place."""
-        if name not in vars(self).get(registry, ()) and name in vars(self):
+        is_taken = name in vars(self) or self._registry_of(name)
+        if is_taken and name not in vars(self).get(registry, ()):
             Tree.__delattr__(self, name)
 
     def __delattr__(self, name: str) -> None:
