@@ -42,6 +42,14 @@ from gpu_tensor.fusion import compile
 from gpu_tensor.interop.dlpack import from_dlpack
 from gpu_tensor.interop.storing import load, save
 from gpu_tensor.lowrank import pca_lowrank, svd_lowrank
+from gpu_tensor.nn.convolution import (
+    conv1d,
+    conv2d,
+    conv3d,
+    conv_transpose1d,
+    conv_transpose2d,
+    conv_transpose3d,
+)
 from gpu_tensor.ops.buffers import asarray, frombuffer
 from gpu_tensor.ops.casting import clone, is_floating_point
 from gpu_tensor.ops.complex_numbers import (
@@ -343,6 +351,7 @@ __all__ = [
     "aminmax", "norm", "nansum", "nanmean", "diff", "cov", "trace", "std_mean", "var_mean",
     "cosine_similarity",
     "corrcoef", "trapezoid",
+    "conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d",
     "nanmax", "nanmin", "nanvar", "nanstd",
     "matmul", "mm", "bmm", "mv", "dot", "vdot", "addmm", "baddbmm", "outer", "cross",
     "einsum", "tensordot",

@@ -39,6 +39,21 @@ def is_row_major(shape: Sequence[int], strides: Sequence[int]) -> bool:
     return True
 
 
+def suggests_channels_last(shape: Sequence[int], strides: Sequence[int]) -> bool:
+    """PyTorch's test of whether results made from these images should have their channels last.
+
+    Strides must grow from the channels through the spatial axes, last first, to the batch.
+    """
+    if len(shape) not in (4, 5) or 0 in shape or strides[1] == 0:
+        return False
+    reach = 0
+    for axis in (1, *range(len(shape) - 1, 1, -1)):
+        if strides[axis] < reach:
+            return False
+        reach = strides[axis] * shape[axis]
+    return strides[0] >= reach != strides[1]  # with one element to an image, nothing tells
+
+
 def span(shape: Sequence[int], strides: Sequence[int]) -> int:
     """How many elements lie from the first to the last, both included."""
     if 0 in shape:

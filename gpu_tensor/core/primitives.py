@@ -164,9 +164,10 @@ class Convolution(Primitive):
     """Slides a weight over one to three spatial axes, unflipped, and adds a bias.
 
     The operands are the input (N, C, *sizes), the weight, and perhaps a bias (K,). All have the
-    float dtype of the result (N, K, *sizes), and sums are in the widened one. The result is
-    contiguous, or dense with its channels last. C and K are multiples of `groups`, and each group
-    of the result's channels reads only that group of the input's. Along each spatial axis:
+    dtype of the result (N, K, *sizes), a float or on the CPU an integer, and sums are in the
+    widened one. The result is contiguous, or dense with its channels last. C and K are multiples of
+    `groups`, and each group of the result's channels reads only that group of the input's.
+    Along each spatial axis:
     - With a weight (K, C / groups, *taps), position p of the result takes tap t from position
       p * stride + t * dilation - padding of the input.
     - If `is_transposed`, the weight is (C, K / groups, *taps), and position p of the input gives

@@ -17,6 +17,7 @@ from gpu_tensor.base import Spec
 from gpu_tensor.core import dispatch, recording
 from gpu_tensor.core.primitives import (
     Attention,
+    Convolution,
     Fused,
     Gather,
     Kernel,
@@ -230,6 +231,8 @@ def _flops(work: Primitive) -> int:
             diagonal = min(queries, keys)
             pairs = queries * diagonal - diagonal * (diagonal - 1) // 2
         return 2 * prod(heads) * pairs * (width + value_width)
+    if isinstance(work, Convolution):
+        return 2 * work.multiplications
     products = [step for step in _steps(work) if isinstance(step, Matmul)]
     each_term = 8 if work.is_complex else 2
     return sum(each_term * each.result.numel * each.tensors[0].shape[-1] for each in products)

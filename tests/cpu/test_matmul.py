@@ -22,7 +22,7 @@ from tests.cpu.drawing import (
 
 @pytest.mark.parametrize("task_nanoseconds", [100, 50_000])
 def test_drawn_products(either_blocks, monkeypatch, task_nanoseconds):
-    monkeypatch.setattr(matmul, "_TASK_NANOSECONDS", task_nanoseconds)
+    monkeypatch.setattr(matmul, "TASK_NANOSECONDS", task_nanoseconds)
     rng = np.random.default_rng(task_nanoseconds)
     for _ in range(200):
         *batch, m, n, k = draw_shape(rng, 300_000, ranks=(3, 3, 4, 4, 5))

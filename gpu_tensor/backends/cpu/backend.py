@@ -9,6 +9,7 @@ import numpy as np
 from gpu_tensor.backends.cpu import (
     arange,
     attention,
+    convolution,
     distances,
     fourier,
     fused,
@@ -38,6 +39,7 @@ _PREPARERS: dict[type[Primitive], Callable[[Any], Kernel]] = {
     primitives.Reduce: reduce.prepare,
     primitives.Softmax: softmax.prepare,
     primitives.Matmul: matmul.prepare,
+    primitives.Convolution: convolution.prepare,
     primitives.Attention: attention.prepare,
     primitives.Gather: gather.prepare,
     primitives.Scatter: scatter.prepare,

@@ -25,7 +25,7 @@ M, N, K = -3, -2, -1  # a tile's sizes end with these
 SERIAL_PRODUCT, _SERIAL_DOT = 1 << 18, 1 << 13  # multiplications that BLAS starts no threads for
 _TINY_PRODUCT = 64  # multiplications that cost less than calling BLAS
 _MANY = 256  # tiny matrices that repay moving the batch innermost
-_TASK_NANOSECONDS = 50_000  # the least that is worth waking a thread for
+TASK_NANOSECONDS = 50_000  # the least that is worth waking a thread for
 _LEAST_SIDE = 192  # BLAS packs both operands for each tile, which shows below this
 # The machine's cores, not the threads in use, so that those change no result.
 _CORES = os.cpu_count() or 1
@@ -152,7 +152,7 @@ def _tile(product: Product, makes_copies: bool) -> tuple[list[int], int]:
     sizes = [axis.size for axis in axes]
     m, n, k = sizes[M:]
     nanoseconds = prod(sizes[:M]) * (m * n * k / 100 + (m * k + k * n + m * n) / 10 + 20)
-    tasks = max(1, min(TASKS, int(nanoseconds / _TASK_NANOSECONDS)))
+    tasks = max(1, min(TASKS, int(nanoseconds / TASK_NANOSECONDS)))
     is_skinny = min(m, n) <= SKINNY
     count, longest = 1, blocks.STREAMED * blocks.BLOCK
     while True:
