@@ -52,6 +52,7 @@ class Case:
     has_values: bool = True  # False if those positions are the only result
     is_fused: bool = False  # gpu_tensor runs it through `compile`
     is_replayed: bool = False  # gpu_tensor captures it once, and replays the graph
+    is_random: bool = False  # so only its results' shapes and dtypes are checked
     # Draws the first operand's square matrices, given a generator, their count and their order.
     matrices: Callable[..., Any] | None = None
 
@@ -156,3 +157,10 @@ class Family:
     workload: Any = None  # in place of `Workload`, for cases that are not a `Case`
     cpu_only: bool = False  # its cases then keep their dtype on the CPU; others run in float32
     gpu_only: bool = False
+    gpu_least: float | None = None  # the target of its worst float32 case, beside that of the mean
+    cpu_least: float | None = None
+    cpu_title: str = ""  # where `title` names a dtype that the CPU does not run it in
+    is_broad: bool = False  # it has many cases, so each is timed briefly and more shapes are drawn
+
+    def admits(self, contender: str) -> bool:
+        return not self.contenders or contender in self.contenders

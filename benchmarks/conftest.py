@@ -7,20 +7,10 @@ import pytest
 import gpu_tensor as gt
 from benchmarks import chart, figures, page, report, results
 from benchmarks.contenders import PEERS
-from benchmarks.families import FAMILIES
+from benchmarks.families import FAMILIES, chosen_from
 from benchmarks.run import DRAWS, Run
 
 RUN = pytest.StashKey[Run]()
-
-
-def _names_from(known):
-    def names(text):
-        chosen = list(dict.fromkeys(filter(None, text.split(","))))
-        if unknown := [name for name in chosen if name not in known]:
-            raise ArgumentTypeError(f"there is no {unknown[0]!r}; choose from {', '.join(known)}")
-        return chosen
-
-    return names
 
 
 def _natural(text):
@@ -32,8 +22,8 @@ def _natural(text):
 def pytest_addoption(parser):
     add = parser.getgroup("gpu_tensor benchmarks").addoption
     add("--quick", action="store_true", help="fewer rounds, no drawn shapes, eager peers only")
-    add("--family", type=_names_from(FAMILIES), help="only these families, such as D or G,H")
-    add("--peers", type=_names_from(PEERS), help=f"only these peers, of {','.join(PEERS)}")
+    add("--family", type=chosen_from(FAMILIES), help="only these families, such as D or G,H")
+    add("--peers", type=chosen_from(PEERS), help=f"only these peers, of {','.join(PEERS)}")
     add("--device", choices=["cpu", "cuda"], help="by default, the GPU if there is one")
     add("--draws", type=_natural, help=f"shapes drawn from each family (default {DRAWS})")
     add("--seed", type=_natural, default=0, help="of the data and the drawn shapes")

@@ -5,6 +5,7 @@ A peer is imported when it is made, since any of them may be absent and each tak
 
 import os
 import tracemalloc
+from contextlib import nullcontext
 from functools import cache, partial
 from math import prod
 
@@ -12,6 +13,7 @@ import ml_dtypes
 import numpy as np
 
 import gpu_tensor
+from benchmarks import fairness
 from benchmarks.spellings import ArraySpelling, JaxSpelling
 
 OURS, EAGER = "gpu_tensor", "torch"
@@ -58,6 +60,9 @@ class Contender:
     def activate(self):
         """Puts its settings in force. If it says True, its next call is as slow as a first one."""
         return False
+
+    def on_its_cores(self):
+        return nullcontext()
 
     def wait(self, result):
         """Needed only where the work is not on the stream that the harness times."""
@@ -143,6 +148,9 @@ class Torch(TorchLike):
         self.device = device
         self.module = self.library = torch
         self.library.ones(1, device=device)  # raises if this build cannot use the device
+
+    def on_its_cores(self):
+        return fairness.torch_cores()
 
 
 class TorchCompile(Torch):

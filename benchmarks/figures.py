@@ -1,7 +1,7 @@
 """What follows from a run's raw times: ratios, shares of the limit and their means."""
 
 from functools import partial
-from statistics import geometric_mean
+from statistics import geometric_mean, median
 
 from benchmarks.ceilings import floor_seconds
 from benchmarks.contenders import EAGER, OURS, OWN_KERNELS
@@ -12,6 +12,12 @@ def mean(values):
     """Geometric, of those that are not None."""
     present = [value for value in values if value is not None]
     return geometric_mean(present) if present else None
+
+
+def middle(values):
+    """The median of those that are not None."""
+    present = [value for value in values if value is not None]
+    return median(present) if present else None
 
 
 def speedup(case, peer=EAGER, ours=OURS):

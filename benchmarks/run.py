@@ -6,7 +6,7 @@ from functools import cached_property
 
 from pytest_benchmark.utils import get_commit_info
 
-from benchmarks import ceilings, results
+from benchmarks import ceilings, fairness, results
 from benchmarks.contenders import (
     EAGER_CONTENDERS,
     OWN_KERNELS,
@@ -21,6 +21,7 @@ from benchmarks.trial import Trial, reason
 from benchmarks.workload import Workload
 
 DRAWS = 2
+BROAD_DRAWS = 5  # times as many, from a family of many cases
 QUICK_ROUNDS = 5
 
 
@@ -51,6 +52,7 @@ class Run:
             "complete": False,
             "load": os.getloadavg()[0] / os.cpu_count() if hasattr(os, "getloadavg") else None,
             "seed": options.seed,
+            "has_fair_settings": fairness.apply(machine.device, self._peer_names()),
             "versions": {},
             "absent": {},
             "cases": [],
@@ -78,7 +80,8 @@ class Run:
         for family in families:
             yield from ((case, family, False) for case in family.cases)
         for family in families:
-            yield from ((case, family, True) for case in draws(family, count, options.seed))
+            drawn = draws(family, count * (BROAD_DRAWS if family.is_broad else 1), options.seed)
+            yield from ((case, family, True) for case in drawn)
 
     @property
     def remaining(self):
@@ -126,7 +129,7 @@ class Run:
             self.save()
             return None
         names = family.contenders and (*family.contenders, OWN_KERNELS)
-        return Trial(workload, self._only(names), self.machine)
+        return Trial(workload, self._only(names), self.machine, family.is_broad)
 
     def add(self, name, case, figures):
         _, family, is_drawn = self.jobs[name]

@@ -13,6 +13,7 @@ MOST_COPIES = 64
 LEAST_ROTATED_BYTES = 1 << 20
 WRONG = 0.05  # a peer may be less accurate than we must be, but past this it is not timed
 SLOW_SECONDS, SLOW_ROUNDS = 0.2, 3
+BRIEF = 0.15  # scales both a batch and what counts as slow, in a family of many cases
 
 
 def reason(error):
@@ -23,15 +24,15 @@ def reason(error):
 class Entrant:
     """A contender with its operands in place, and its times so far."""
 
-    def __init__(self, contender, function, operand_sets, machine):
+    def __init__(self, contender, function, operand_sets, machine, scale):
         self.contender, self.machine = contender, machine
+        self.batch_seconds, self.slow_seconds = scale * machine.batch_seconds, scale * SLOW_SECONDS
         self.calls = cycle([partial(function, *operands) for operands in operand_sets])
         self.times, self.host_times = [], []
         self.count = 1
 
     def _batch(self):
         """The device's and the host's seconds for each call of a batch, queued back to back."""
-        self.machine.settle()
         is_cold = self.contender.activate()
         # This also wakes the CPU's threads, and keeps a GPU busy until the first timed launch.
         if is_cold or self.count > 1:
@@ -52,23 +53,26 @@ class Entrant:
 
     def warm_up(self):
         """Finds how many calls fill a batch. One call alone is slower, so it tries twice."""
-        machine = self.machine
         for _ in range(2):
             self.estimate, _ = self._batch()
-            self.count = min(ceil(machine.batch_seconds / self.estimate), machine.most_calls)
+            self.count = min(ceil(self.batch_seconds / self.estimate), self.machine.most_calls)
             if self.count == 1:
                 break
 
-    def time_round(self):
-        if self.estimate < SLOW_SECONDS or len(self.times) < SLOW_ROUNDS:
-            seconds, host_seconds = self._batch()
-            self.times.append(seconds)
-            self.host_times.append(host_seconds)
+    def time_batches(self, count):
+        """Back to back, once the last contender's threads are idle."""
+        if self.estimate < self.slow_seconds or len(self.times) < SLOW_ROUNDS:
+            self.machine.settle()
+            with self.contender.on_its_cores():
+                for seconds, host_seconds in [self._batch() for _ in range(count)]:
+                    self.times.append(seconds)
+                    self.host_times.append(host_seconds)
 
 
 class Trial:
-    def __init__(self, workload, contenders, machine):
+    def __init__(self, workload, contenders, machine, is_brief=False):
         self.workload, self.contenders, self.machine = workload, contenders, machine
+        self.scale = BRIEF if is_brief else 1
         self.entrants, self.errors, self.peaks, self.notes = {}, {}, {}, {}
         for contender in contenders:
             self._attempt(contender.name, partial(self._enter, contender))
@@ -98,22 +102,24 @@ class Trial:
         if error > (workload.tolerance if name in (OURS, OWN_KERNELS) else WRONG):
             raise ValueError(f"wrong result: the error against float64 is {error:.1e}")
         others = [workload.operands(contender) for _ in range(self._copies() - 1)]
-        entrant = Entrant(contender, function, [operands, *others], self.machine)
-        entrant.warm_up()
+        entrant = Entrant(contender, function, [operands, *others], self.machine, self.scale)
+        self.machine.settle()
+        with contender.on_its_cores():
+            entrant.warm_up()
         if (peak := contender.peak_bytes(next(entrant.calls))) is not None:
             self.peaks[name] = peak
         self.entrants[name] = entrant
 
-    def time_peers(self):
+    def time_peers(self, batches=1):
         """One round of each peer. The order turns, so that none always follows the same one."""
         self.entrants = dict(reversed(self.entrants.items()))
         for name in [name for name in self.entrants if name != OURS]:
-            self._attempt(name, self.entrants[name].time_round)
+            self._attempt(name, partial(self.entrants[name].time_batches, batches))
 
-    def time_ours(self):
+    def time_ours(self, batches=1):
         """One round of gpu_tensor; gives its seconds for a call."""
         if OURS in self.entrants:
-            self._attempt(OURS, self.entrants[OURS].time_round)
+            self._attempt(OURS, partial(self.entrants[OURS].time_batches, batches))
         return self.entrants[OURS].times[-1] if OURS in self.entrants else 0
 
     def figures(self):

@@ -29,7 +29,7 @@ def relative_error(actual, expected):
     return np.inf if np.isnan(error) else float(error)
 
 
-def _as_list(results):
+def as_list(results):
     return list(results) if isinstance(results, tuple | list) else [results]
 
 
@@ -38,13 +38,18 @@ class Workload:
         self.case, self.seed = case, seed
         self.tolerance = TOLERANCES[case.dtype]
         self.shapes = [case.shape(axes) for axes in case.operand_axes]
-        random = np.random.default_rng(seed)
+        self.blocks = self.draw_blocks()
+
+    def draw_blocks(self):
+        """For each operand, the values that it repeats."""
+        case, random = self.case, np.random.default_rng(self.seed)
         pairs = zip(self.shapes, case.operand_dtypes, strict=True)
-        self.blocks = [self._block(shape, dtype, random) for shape, dtype in pairs]
+        blocks = [self._block(shape, dtype, random) for shape, dtype in pairs]
         if case.matrices:
             *batch, n, _ = self.shapes[0]
             drawn = case.matrices(random, min(prod(batch), MATRICES), n)
-            self.blocks[0] = drawn.astype(np.float32).ravel()
+            blocks[0] = drawn.astype(np.float32).ravel()
+        return blocks
 
     def _block(self, shape, dtype, random):
         if dtype == "bool":
@@ -98,7 +103,7 @@ class Workload:
         for window in self._windows():
             pairs = zip(self.blocks, self.case.operand_axes, strict=True)
             operands = [self._operand_in(window, block, axes) for block, axes in pairs]
-            results = _as_list(self.case.function(ArraySpelling(np), *operands))
+            results = as_list(self.case.function(ArraySpelling(np), *operands))
             searched = None if self.case.finds is None else operands[0]
             samples.append((window, searched, [np.asarray(each) for each in results]))
         return samples
@@ -119,7 +124,7 @@ class Workload:
                 slice(window[axis].start, window[axis].start + size) if axis in window else np.s_[:]
                 for axis, size in zip(self.case.result_axes, expected[0].shape, strict=True)
             )
-            actual = [contender.to_host(each[key] if key else each) for each in _as_list(results)]
+            actual = [contender.to_host(each[key] if key else each) for each in as_list(results)]
             if searched is not None:
                 actual[-1] = self._found(searched, actual[-1])
                 expected = [*expected[:-1], self._found(searched, expected[-1])]

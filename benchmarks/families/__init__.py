@@ -1,5 +1,6 @@
 """Every family of cases. To add one, write a module that has `FAMILIES` and list it here."""
 
+from argparse import ArgumentTypeError
 from collections.abc import Iterator
 from random import Random
 
@@ -8,11 +9,13 @@ from benchmarks.families import (
     attention,
     decoding,
     decompositions,
+    everyday,
     fourier,
     fusion,
     indexing,
     matmul,
     models,
+    programs,
     reductions,
     small,
     small_matrices,
@@ -30,9 +33,21 @@ _MODULES = (
     decoding,
     fourier,
 )
-_MODULES += (decompositions,)
+_MODULES += (decompositions, everyday, programs)
 _LISTED = [family for module in _MODULES for family in module.FAMILIES]
 FAMILIES = {each.key: each for each in sorted(_LISTED, key=lambda each: (len(each.key), each.key))}
+
+
+def chosen_from(known):
+    """The type of an option that lists some of these names, with commas between."""
+
+    def names(text):
+        chosen = list(dict.fromkeys(filter(None, text.split(","))))
+        if unknown := [name for name in chosen if name not in known]:
+            raise ArgumentTypeError(f"there is no {unknown[0]!r}; choose from {', '.join(known)}")
+        return chosen
+
+    return names
 
 
 def draws(family: Family, count: int, seed: int) -> Iterator[Case]:

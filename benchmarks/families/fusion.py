@@ -1,9 +1,11 @@
-"""Family V: chains of ops under `compile`. Family W: the functions that fuse themselves."""
+"""Families V and VC: chains of ops under `compile`. Family W: functions that fuse themselves."""
 
 from math import inf
 
 from benchmarks.case import Case, Family
+from benchmarks.contenders import EAGER, OURS
 from benchmarks.families.matmul import BF16, F32
+from benchmarks.torch_workload import TorchWorkload
 
 
 def chain(name, axes, dtype, function, **rest):
@@ -40,6 +42,18 @@ def dense_layer(t, x, weight, bias):
     return t.nn.functional.gelu(x @ weight + bias, approximate="tanh")
 
 
+def row_chain(name, axes, function, r=65536, **sizes):
+    return chain(name, axes, F32, function, r=r, **sizes)
+
+
+def entropy(t, logits):
+    return -(logits.softmax(-1) * logits.log_softmax(-1)).sum(-1)
+
+
+def divergence(t, p, q):
+    return (p.softmax(-1) * (p.log_softmax(-1) - q.log_softmax(-1))).sum(-1)
+
+
 def functional(name, axes, dtype, call, indexes="", **sizes):
     return Case(name, axes, sizes, dtype, lambda t, *x: call(t.nn.functional, *x), indexes=indexes)
 
@@ -56,6 +70,25 @@ FAMILIES = [
         chain("dense-layer", "mK,Kn,n->mn", F32, dense_layer, m=65536, K=384, n=1536,
               is_product=True),
     ], gpu_target=3, limit_target=0.9, cpu_target=2),
+    # No chain here has a large intermediate to save, as V's distances do.
+    Family("VC", "Fused softmaxes, activations, row reductions", [
+        row_chain("tempered-softmax", "rC->rC", lambda t, x: (x / 0.7).softmax(-1), C=1000),
+        row_chain("biased-softmax", "rC,rC->rC", lambda t, x, y: (x * 0.125 + y).softmax(-1),
+                  r=1 << 19, C=128),
+        row_chain("capped-log-softmax", "rC->rC",
+                  lambda t, x: (30 * t.tanh(x / 30)).log_softmax(-1), r=2048, C=32000),
+        row_chain("confidence", "rC->r", lambda t, x: x.softmax(-1).amax(-1), C=1000),
+        row_chain("entropy", "rC->r", entropy, C=1000),
+        row_chain("kl-divergence", "rC,rC->r", divergence, C=1000),
+        row_chain("bias-gelu", "rC,C->rC", lambda t, x, b: t.nn.functional.gelu(x + b), C=3072),
+        row_chain("swiglu", "rC,rC->rC", lambda t, x, y: t.nn.functional.silu(x) * y, C=2048),
+        row_chain("residual-relu", "rC,C,rC->rC", lambda t, x, w, y: t.relu(x * w + y), C=768),
+        row_chain("gated-mean", "rC,rC->r", lambda t, x, y: (x.sigmoid() * y.tanh()).mean(-1),
+                  C=512),
+        row_chain("unit-rows", "rC->rC", lambda t, x: x / x.norm(dim=-1, keepdim=True), C=384),
+        row_chain("standard-scores", "rC->rC",
+                  lambda t, x: (x - x.mean(-1, keepdim=True)) / x.std(-1, keepdim=True), C=700),
+    ], cpu_target=1.3, contenders=(OURS, EAGER, "torch.compile"), workload=TorchWorkload),
     Family("W", "Functions that fuse themselves", [
         functional("layer_norm", "rC,C,C->rC", BF16,
                    lambda f, x, w, b: f.layer_norm(x, w.shape, w, b), r=262144, C=768),

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 from benchmarks import workload
-from benchmarks.case import Case
 from benchmarks.ceilings import floor_seconds
 from benchmarks.contenders import Contender, GpuTensor, Torch
 from benchmarks.families import FAMILIES, draws
@@ -14,7 +13,7 @@ from benchmarks.machines import Cpu
 from benchmarks.workload import Workload
 
 LISTED = [case for family in FAMILIES.values() if family.is_headline for case in family.cases]
-EXPRESSIONS = [c for family in FAMILIES.values() for c in family.cases if isinstance(c, Case)]
+EXPRESSIONS = [case for each in FAMILIES.values() if not each.workload for case in each.cases]
 BY_NUMBER = {int(case.name[:2]): case for case in LISTED}
 
 H100 = {"bytes": 3.0e12, "float32": 133e12, "16-bit": 798e12}
