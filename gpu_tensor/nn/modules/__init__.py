@@ -2,6 +2,7 @@
 # ruff: noqa: F403
 
 from gpu_tensor.nn.modules.container import *
+from gpu_tensor.nn.modules.conv import *
 from gpu_tensor.nn.modules.flatten import *
 from gpu_tensor.nn.modules.linear import *
 from gpu_tensor.nn.modules.module import *
