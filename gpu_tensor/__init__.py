@@ -42,6 +42,8 @@ from gpu_tensor.fusion import compile
 from gpu_tensor.interop.dlpack import from_dlpack
 from gpu_tensor.interop.storing import load, save
 from gpu_tensor.lowrank import pca_lowrank, svd_lowrank
+from gpu_tensor.nn.activations import celu, celu_, relu_, selu, selu_, threshold, threshold_
+from gpu_tensor.nn.channel_norms import group_norm
 from gpu_tensor.nn.convolution import (
     conv1d,
     conv2d,
@@ -50,6 +52,8 @@ from gpu_tensor.nn.convolution import (
     conv_transpose2d,
     conv_transpose3d,
 )
+from gpu_tensor.nn.layers import layer_norm, rms_norm
+from gpu_tensor.ops.activations import hardshrink, prelu
 from gpu_tensor.ops.buffers import asarray, frombuffer
 from gpu_tensor.ops.casting import clone, is_floating_point
 from gpu_tensor.ops.complex_numbers import (
@@ -148,7 +152,7 @@ from gpu_tensor.ops.logic import (
 from gpu_tensor.ops.matmul import addmm, baddbmm, bmm, cross, dot, matmul, mm, mv, outer, vdot
 from gpu_tensor.ops.matrices import block_diag, diag_embed, kron, tril_indices, triu_indices
 from gpu_tensor.ops.nan_statistics import nanmax, nanmin, nanstd, nanvar
-from gpu_tensor.ops.norms import cosine_similarity, norm
+from gpu_tensor.ops.norms import cosine_similarity, norm, pairwise_distance
 from gpu_tensor.ops.options import contiguous_format, preserve_format, strided
 from gpu_tensor.ops.order_statistics import kthvalue, median, mode, nanmedian, nanquantile, quantile
 from gpu_tensor.ops.pointwise import (
@@ -395,4 +399,6 @@ __all__ = [
     "less_equal", "not_equal", "moveaxis", "swapdims", "ger", "concatenate", "row_stack",
     "trapz", "newaxis",
     "numel", "is_floating_point", "backends", "cuda", "linalg", "nn", "special", "testing",
+    "celu", "celu_", "relu_", "selu", "selu_", "threshold", "threshold_", "prelu", "hardshrink",
+    "pairwise_distance", "group_norm", "layer_norm", "rms_norm",
 ]  # fmt: skip

@@ -17,6 +17,7 @@ from gpu_tensor.core.stand_ins import StandInError
 from gpu_tensor.display import notebook, printing
 from gpu_tensor.interop import copying, cuda_array, dlpack, foreign, numpy_functions, storing
 from gpu_tensor.ops import (
+    activations,
     casting,
     complex_numbers,
     conjugates,
@@ -418,6 +419,7 @@ class Tensor(TensorBase):
     erf, erf_ = with_inplace(pointwise.erf)
     sigmoid, sigmoid_ = with_inplace(pointwise.sigmoid)
     relu, relu_ = with_inplace(pointwise.relu)
+    prelu, hardshrink = activations.prelu, activations.hardshrink
     floor, floor_ = with_inplace(pointwise.floor)
     ceil, ceil_ = with_inplace(pointwise.ceil)
     round, round_ = with_inplace(pointwise.round)

@@ -13,7 +13,7 @@ TITLES = {
     "from_data buffers creation ranges": "Creation",
     "views slicing restriding": "Views",
     "joining rearranging matrices": "Joining and rearranging",
-    "pointwise special_functions": "Arithmetic",
+    "pointwise activations special_functions": "Arithmetic",
     "logic": "Comparisons and logic",
     "reduction softmax cumulative statistics nan_statistics": "Reductions",
     "matmul contraction distances": "Products",

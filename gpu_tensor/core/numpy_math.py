@@ -210,18 +210,18 @@ def truncated_remainder(a: Array, b: Array) -> Any:
     return np.copysign((a - quotient * b).astype(np.float32), a)
 
 
-def _sigmoid_denominator(a: Array) -> Any:
+def sigmoid_denominator(a: Array) -> Any:
     value = np.exp(np.negative(a))
     value += _ONE
     return value
 
 
 def sigmoid(a: Array) -> Any:
-    return _ONE / _sigmoid_denominator(a)
+    return _ONE / sigmoid_denominator(a)
 
 
 def silu(a: Array) -> Any:
-    return a / _sigmoid_denominator(a)
+    return a / sigmoid_denominator(a)
 
 
 def clamp(a: Array, low: Array, high: Array) -> Any:
@@ -230,10 +230,10 @@ def clamp(a: Array, low: Array, high: Array) -> Any:
     return a.clip(low, high)  # vectorised for two numbers, as maximum is not for one
 
 
-def relu(a: Array) -> Any:
+def relu(a: Array, out: Array | None = None) -> Any:
     if a.size < _WORTH_PASSES or a.dtype.kind != "f":
-        return np.maximum(a, 0)
-    return a.clip(0, np.inf)
+        return np.maximum(a, 0, out=out)
+    return a.clip(0, np.inf, out=out)
 
 
 # erf(x) = tanh(x + x * P(x * x)), highest power first: a minimax fit of the relative error on
@@ -315,7 +315,7 @@ def gelu_tanh(a: Array) -> Any:
 
 
 def chained(steps: str) -> Callable[..., Any]:
-    ufuncs = [{"*": np.multiply, "+": np.add}[step] for step in steps]
+    ufuncs = [{"*": np.multiply, "+": np.add, "-": np.subtract}[step] for step in steps]
 
     def compute(first: Any, second: Any, *rest: Any, out: Array | None = None) -> Any:
         # `out` may be an operand, which has to last until its own step.

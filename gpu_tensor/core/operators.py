@@ -115,7 +115,9 @@ MINIMUM = Operator("minimum", SAME, np.minimum, "minimum(a, b)")
 FMAX = Operator("fmax", SAME, np.fmax, "a > b || b != b ? a : b")
 FMIN = Operator("fmin", SAME, np.fmin, "a < b || b != b ? a : b")
 CLAMP = Operator("clamp", SAME, numpy_math.clamp, "minimum(maximum(a, b), c)")
-RELU = Operator("relu", SAME, numpy_math.relu, "maximum(a, decltype(a)(0))", NUMBERS)
+RELU = Operator(
+    "relu", SAME, numpy_math.relu, "maximum(a, decltype(a)(0))", NUMBERS, takes_out=True
+)
 LERP = Operator("lerp", SAME, numpy_math.lerp, "interpolated(a, b, c)", FLOATS)
 NAN_TO_NUM = Operator(
     "nan_to_num",
@@ -302,19 +304,6 @@ INDEX_OFFSET = Operator(
     lambda a, b, c, d: d + np.where(a < 0, a + b, a) * c,
     "a < -b || a >= b || d < 0 ? -1 : d + (a < 0 ? a + b : a) * c",
     guard=Guard(bad_index("index"), lambda a, b, c, d: (a < -b) | (a >= b), "a < -b || a >= b"),
-)
-
-# Class a out of b, or class 0 if a is the ignored class c.
-COUNTED_CLASS = Operator(
-    "cross_entropy",
-    SAME,
-    lambda a, b, c: a * (a != c),
-    "a == c ? 0 : a",
-    guard=Guard(
-        bad_index("cross_entropy"),
-        lambda a, b, c: (a != c) & ((a < 0) | (a >= b)),
-        "a != c && (a < 0 || a >= b)",
-    ),
 )
 
 ZERO_NAN = Operator("nansum", SAME, lambda a: np.where(a == a, a, 0), "a == a ? a : 0", FLOATS)

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from gpu_tensor import dtypes
 from gpu_tensor.base import Tensor
-from gpu_tensor.core import operators
+from gpu_tensor.core.layer_operators import counted_class
 from gpu_tensor.fusion.composites import composite
+from gpu_tensor.nn.losses import reduction_of
 from gpu_tensor.ops import pointwise
-from gpu_tensor.ops.arguments import public
+from gpu_tensor.ops.arguments import public, require_float
 from gpu_tensor.ops.casting import cast
 from gpu_tensor.ops.elementwise import apply
 from gpu_tensor.ops.gathering import gather, take
@@ -39,40 +40,57 @@ def cross_entropy(
     input: Tensor,
     target: Tensor,
     weight: Tensor | None = None,
-    size_average: None = None,
+    size_average: bool | None = None,
     ignore_index: int = -100,
-    reduce: None = None,
+    reduce: bool | None = None,
     reduction: str = "mean",
     label_smoothing: float = 0.0,
 ) -> Tensor:
     """The negative log-probability, under logits along dim 1, of classes or of a distribution."""
     op = "cross_entropy"
-    if size_average is not None or reduce is not None:
-        raise NotImplementedError(f"{op}: size_average and reduce are not supported; use reduction")
-    if reduction not in ("none", "sum", "mean"):
-        raise ValueError(f"{op}: reduction is 'none', 'sum' or 'mean', not {reduction!r}")
+    reduction = reduction_of(op, size_average, reduce, reduction)
     if not 0 <= label_smoothing <= 1:
         raise RuntimeError(f"{op}: label_smoothing must be from 0 to 1, not {label_smoothing}")
-    return _cross_entropy(input, target, weight, ignore_index, reduction, label_smoothing)
+    return _class_loss(input, target, weight, ignore_index, reduction, label_smoothing, op)
+
+
+@public
+def nll_loss(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    size_average: bool | None = None,
+    ignore_index: int = -100,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """`cross_entropy` of classes, from log-probabilities instead of logits."""
+    op = "nll_loss"
+    require_float(op, input._spec)
+    reduction = reduction_of(op, size_average, reduce, reduction)
+    return _class_loss(input, target, weight, ignore_index, reduction, 0.0, op)
 
 
 @composite
-def _cross_entropy(
+def _class_loss(
     input: Tensor,
     target: Tensor,
     weight: Tensor | None,
     ignore_index: int,
     reduction: str,
     label_smoothing: float,
+    op: str,
 ) -> Tensor:
-    op, spec = "cross_entropy", input._spec
+    spec, takes_logits = input._spec, op == "cross_entropy"
+    if not spec.rank:
+        raise ValueError(f"{op}: a 0-d input has no classes")
     dim = 0 if spec.rank == 1 else 1
-    scores = log_softmax(input, dim)
+    scores = log_softmax(input, dim) if takes_logits else input
     classes, wide = spec.shape[dim], spec.dtype.widened
     if weight is not None and weight._spec.shape != (classes,):
         raise RuntimeError(f"{op}: weight {weight._spec.shape} does not fit {classes} classes")
 
-    if target._spec.shape == spec.shape and target._spec.dtype.is_floating_point:
+    if takes_logits and target._spec.shape == spec.shape and target._spec.dtype.is_floating_point:
         shares = cast(target, wide) * (1 - label_smoothing) + label_smoothing / classes
         losses = -_weighted_total(scores * shares, weight, dim)
         counted = losses.new_ones(losses._spec.shape)
@@ -83,7 +101,7 @@ def _cross_entropy(
             error = RuntimeError if target._spec.shape[:1] == spec.shape[:1] else ValueError
             raise error(f"{op}: target {target._spec.shape} does not fit input {spec.shape}")
         target = cast(target, dtypes.int64)
-        picks = apply(operators.COUNTED_CLASS, target, classes, ignore_index)
+        picks = apply(counted_class(op), target, classes, ignore_index)
         is_counted = target != ignore_index
         counted = cast(is_counted, wide) if weight is None else take(weight, picks) * is_counted
         losses = gather(scores, dim, picks.unsqueeze(dim)).squeeze(dim) * counted

@@ -1,8 +1,40 @@
 """PyTorch's `nn.functional`, for inference."""
 
-from gpu_tensor.nn.activations import gelu, log_softmax, logsigmoid, relu, silu, softmax, softplus
+from gpu_tensor.nn.activations import (
+    celu,
+    celu_,
+    elu,
+    elu_,
+    gelu,
+    glu,
+    gumbel_softmax,
+    hardsigmoid,
+    hardswish,
+    hardtanh,
+    hardtanh_,
+    leaky_relu,
+    leaky_relu_,
+    log_softmax,
+    logsigmoid,
+    mish,
+    relu,
+    relu6,
+    relu_,
+    selu,
+    selu_,
+    silu,
+    softmax,
+    softmin,
+    softplus,
+    softshrink,
+    softsign,
+    tanhshrink,
+    threshold,
+    threshold_,
+)
 from gpu_tensor.nn.bilinear import bilinear
-from gpu_tensor.nn.classes import cross_entropy, one_hot
+from gpu_tensor.nn.channel_norms import batch_norm, group_norm, instance_norm, local_response_norm
+from gpu_tensor.nn.classes import cross_entropy, nll_loss, one_hot
 from gpu_tensor.nn.convolution import (
     conv1d,
     conv2d,
@@ -11,14 +43,30 @@ from gpu_tensor.nn.convolution import (
     conv_transpose2d,
     conv_transpose3d,
 )
+from gpu_tensor.nn.dropping import dropout, dropout1d, dropout2d, dropout3d
 from gpu_tensor.nn.layers import embedding, layer_norm, linear, normalize, rms_norm
+from gpu_tensor.nn.losses import (
+    binary_cross_entropy,
+    binary_cross_entropy_with_logits,
+    huber_loss,
+    kl_div,
+    l1_loss,
+    mse_loss,
+    smooth_l1_loss,
+)
 from gpu_tensor.nn.sdpa import scaled_dot_product_attention
-from gpu_tensor.ops.norms import cosine_similarity
+from gpu_tensor.ops.activations import hardshrink, prelu
+from gpu_tensor.ops.norms import cosine_similarity, pairwise_distance
 from gpu_tensor.ops.padding import pad
 from gpu_tensor.ops.pointwise import sigmoid, tanh
 
 __all__ = [
+    "batch_norm",
     "bilinear",
+    "binary_cross_entropy",
+    "binary_cross_entropy_with_logits",
+    "celu",
+    "celu_",
     "conv1d",
     "conv2d",
     "conv3d",
@@ -27,21 +75,58 @@ __all__ = [
     "conv_transpose3d",
     "cosine_similarity",
     "cross_entropy",
+    "dropout",
+    "dropout1d",
+    "dropout2d",
+    "dropout3d",
+    "elu",
+    "elu_",
     "embedding",
     "gelu",
+    "glu",
+    "group_norm",
+    "gumbel_softmax",
+    "hardshrink",
+    "hardsigmoid",
+    "hardswish",
+    "hardtanh",
+    "hardtanh_",
+    "huber_loss",
+    "instance_norm",
+    "kl_div",
+    "l1_loss",
     "layer_norm",
+    "leaky_relu",
+    "leaky_relu_",
     "linear",
+    "local_response_norm",
     "log_softmax",
     "logsigmoid",
+    "mish",
+    "mse_loss",
+    "nll_loss",
     "normalize",
     "one_hot",
     "pad",
+    "pairwise_distance",
+    "prelu",
     "relu",
+    "relu6",
+    "relu_",
     "rms_norm",
     "scaled_dot_product_attention",
+    "selu",
+    "selu_",
     "sigmoid",
     "silu",
+    "smooth_l1_loss",
     "softmax",
+    "softmin",
     "softplus",
+    "softshrink",
+    "softsign",
     "tanh",
+    "tanhshrink",
+    "threshold",
+    "threshold_",
 ]

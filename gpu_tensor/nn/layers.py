@@ -67,7 +67,7 @@ def _normalised_dims(op: str, input: Tensor, shape: Sequence[int], *others: Tens
     return tuple(range(-len(wanted), 0))
 
 
-def _root_of_eps(op: str, eps: float) -> float:
+def root_of_eps(op: str, eps: float) -> float:
     if not eps >= 0:
         raise RuntimeError(f"{op}: eps must not be negative, but is {eps}")
     return math.sqrt(eps)
@@ -104,13 +104,13 @@ def layer_norm(
 ) -> Tensor:
     """Gives the last dims mean 0 and variance 1, then scales and shifts them."""
     dims = _normalised_dims("layer_norm", input, normalized_shape, weight, bias)
-    return _layer_norm(input, dims, weight, bias, _root_of_eps("layer_norm", eps))
+    return _layer_norm(input, dims, weight, bias, root_of_eps("layer_norm", eps))
 
 
-@row_composite
-def _layer_norm(
+def standardized(
     input: Tensor, dims: Ints, weight: Tensor | None, bias: Tensor | None, root_eps: float
 ) -> Tensor:
+    """`layer_norm` along the last `dims`, with any weight and bias that broadcast."""
     values = widened(input)
     values = apply(operators.CENTRED, values, reduction.mean(values, dims, True))
     # What rounding the mean left over shows where the mean is far larger than the spread.
@@ -119,6 +119,9 @@ def _layer_norm(
     return _rescaled(
         "layer_norm", input._spec.dtype, values, ("*", scale), ("*", weight), ("+", bias)
     )
+
+
+_layer_norm = row_composite(standardized)
 
 
 @public
@@ -131,7 +134,7 @@ def rms_norm(
     """Gives the last dims a mean square of 1, then scales them."""
     dims = _normalised_dims("rms_norm", input, normalized_shape, weight)
     eps = finfo(input._spec.dtype.widened).eps if eps is None else eps
-    return _rms_norm(input, dims, weight, _root_of_eps("rms_norm", eps))
+    return _rms_norm(input, dims, weight, root_of_eps("rms_norm", eps))
 
 
 @row_composite

@@ -6,13 +6,14 @@ import math
 from collections.abc import Callable
 from functools import partial
 
-from gpu_tensor import dtypes, random
+from gpu_tensor import dtypes
 from gpu_tensor.base import Spec, Tensor, allocated, spec_of
 from gpu_tensor.core.caching import planned_untyped
 from gpu_tensor.core.dispatch import call_filling, call_of, common_device, moved
 from gpu_tensor.core.primitives import Attention
 from gpu_tensor.devices import device
 from gpu_tensor.layout import Ints, broadcast_shapes, dense_strides
+from gpu_tensor.nn.dropping import dropout
 from gpu_tensor.ops import matmul, pointwise, reduction, views
 from gpu_tensor.ops.arguments import number_of, public, require_float, require_one_dtype
 from gpu_tensor.ops.casting import widened
@@ -139,10 +140,7 @@ def _attended(
         pointwise.choose(mask, scores, -math.inf, scores)
     elif mask is not None:
         scores += mask
-    weights = softmax(scores, -1)
-    if dropout_p:
-        kept = random.bernoulli(weights, 1 - dropout_p)
-        weights *= kept / (1 - dropout_p) if dropout_p < 1 else kept
+    weights = dropout(softmax(scores, -1), dropout_p, inplace=True)
     result = matmul.multiply(_OP, weights, value)
     # A query that sees no key gives zeros, not softmax's NaN.
     return pointwise.choose(reduction.amax(scores, -1, True) == -math.inf, 0, result, result)

@@ -101,6 +101,21 @@ def _norm(input: Tensor, p: float, dim: Dims, keepdim: bool, dtype: dtypes.dtype
 
 
 @public
+def pairwise_distance(
+    x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False
+) -> Tensor:
+    """The p-norm of x1 - x2 + eps along the last dim."""
+    return _distances(x1, x2, float(p), float(eps), keepdim)
+
+
+@composite
+def _distances(x1: Tensor, x2: Tensor, p: float, eps: float, keepdim: bool) -> Tensor:
+    dtype = pointwise.common_dtype(x1, x2, eps)
+    gaps = cast(x1, dtype.widened) - cast(x2, dtype.widened) + eps
+    return cast(wide_norm(gaps, p, -1, keepdim), dtype.to_real())
+
+
+@public
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
     """The cosine of the angle between vectors along a dim; norms count as at least `eps`."""
     dtype = pointwise.common_dtype(x1, x2)

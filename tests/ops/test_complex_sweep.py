@@ -34,6 +34,7 @@ OF_SINGLE_INPUTS = dict.fromkeys(("float64", "complex128"), TOLERANCES["complex6
 # PyTorch takes complex tensors for these, and we refuse them.
 REFUSED = "silu|rms_norm|softmax|scatter: prod|scatter_reduce|cannot be used as|logcumsumexp"
 REFUSED += "|cumm|sort|topk|kthvalue|mode|median"  # which it takes only with nothing to compare
+REFUSED += "|softsign|tanhshrink|dropout|mse_loss"
 # PyTorch refuses complex tensors for these, and we take them.
 TAKEN = "In-place abs|nansum|nanmean|unique"
 
