@@ -135,7 +135,7 @@ def _block(axes: list[Axis], taps: int, shifts: int, tasks: int) -> list[int]:
     sizes = [1] * len(axes)
     outputs = sizes[OUTPUT] = _even_piece(whole[OUTPUT], largest // _LEAST_COLUMNS)
     per_column = max(whole[INPUT] * taps, outputs * shifts)
-    budget = blocks.BLOCK // (2 if shifts > 1 else 1)
+    budget = 2 * blocks.BLOCK  # smaller blocks keep threads waiting for the interpreter's lock
     columns = max(budget // per_column, min(_LEAST_COLUMNS, largest // taps), 1)
     sizes[IMAGE:INPUT] = blocks.fit(axes[IMAGE:INPUT], columns)
     if prod(sizes[SPATIAL:INPUT]) >= _LEAST_COLUMNS and whole[GROUP] > 1:

@@ -82,13 +82,25 @@ def _unfold_by_taps(columns: Array, images: Array, windows: Sequence[Window]) ->
         columns[(slice(None), slice(None), *tap, slice(None), *inside)] = images[(..., *read)]
 
 
+def _deinterleaved(rows: Array, stride: int) -> Array:
+    """The phases rows[..., r::stride] of contiguous rows, whose length `stride` divides."""
+    flat, phases = rows.reshape(-1), np.empty((stride, rows.size // stride), rows.dtype)
+    if stride == 2 and rows.itemsize == 4:
+        # NumPy vectorises a cast that drops half of each pair, but not a copy with a step.
+        halves = phases.view("<u4")
+        halves[0], halves[1, :-1] = flat.view("<u8"), flat[1:-1].view("<u8")
+        phases[1, -1] = flat[-1]
+    else:
+        phases[...] = flat.reshape(-1, stride).T
+    return phases.reshape(stride, *rows.shape[:-1], -1)
+
+
 def _unfold_by_phases(columns: Array, images: Array, windows: Sequence[Window]) -> None:
     """Sorts each row's elements by their remainder modulo the stride, so that taps copy runs."""
     *outer, last = windows
     stride = last.stride
     spans = [*[each.span for each in outer], -(-last.span // stride) * stride]
-    padded = _padded(images, windows, spans, columns.dtype)
-    phases = padded.reshape(-1, stride).T.copy().reshape(stride, *padded.shape[:-1], -1)
+    phases = _deinterleaved(_padded(images, windows, spans, columns.dtype), stride)
     for remainder, phase in enumerate(phases):
         target = columns[(slice(None),) * (1 + len(windows)) + (slice(remainder, None, stride),)]
         within = Window(last.positions, len(range(remainder, last.taps, stride)), 0, 1, 1)
