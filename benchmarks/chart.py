@@ -1,4 +1,4 @@
-"""A run as a picture: each family's speed against PyTorch eager, and its share of the limit."""
+"""A run as a picture: each family's speed against the best peer, and its share of the limit."""
 
 from functools import partial
 
@@ -7,20 +7,18 @@ from matplotlib.ticker import FuncFormatter, NullFormatter, PercentFormatter
 
 from benchmarks import figures
 
-BAR, DOT, TARGET = "#9ecae1", "#08519c", "#d95f02"
+BAR, DOT = "#9ecae1", "#08519c"
 
 
-def _panel(axes, run, value_of, target_of, origin):
-    """A bar for each family's mean, a dot for each case, and a tick at the target."""
-    for row, (family, cases) in enumerate(figures.by_family(run)):
-        if middle := figures.mean(value_of(case) for case in cases if not case["drawn"]):
+def _panel(axes, run, value_of, origin):
+    """A bar for each family's mean, and a dot for each case."""
+    for row, (_, cases) in enumerate(figures.by_family(run)):
+        if middle := figures.mean(value_of(case) for case in figures.listed(cases)):
             axes.barh(row, middle - origin, 0.62, origin, color=BAR, label="geometric mean")
-        for case in cases:
-            if value := value_of(case):
-                fill, label = ("white", "drawn shape") if case["drawn"] else (DOT, "listed case")
-                axes.plot(value, row, "o", ms=4.5, mec=DOT, mfc=fill, label=label)
-        if target := target_of(family, run):
-            axes.plot(target, row, "|", ms=15, mew=2.5, color=TARGET, label="target")
+        for is_drawn, fill, label in (False, DOT, "listed case"), (True, "white", "drawn shape"):
+            values = [value_of(case) for case in cases if case["drawn"] == is_drawn]
+            if values := list(filter(None, values)):
+                axes.plot(values, [row] * len(values), "o", ms=3.5, mec=DOT, mfc=fill, label=label)
     axes.axvline(1, color="0.25", lw=1)
     axes.grid(axis="x", color="0.9")
     axes.set_axisbelow(True)
@@ -30,17 +28,17 @@ def _panel(axes, run, value_of, target_of, origin):
 
 
 def draw(run, path):
-    names = [f"{family.title}  {family.key}" for family, _ in figures.by_family(run)]
+    names = [f"{figures.title(family, run)}  {family.key}" for family, _ in figures.by_family(run)]
     figure = Figure((11, 1.8 + 0.3 * len(names)), dpi=110, layout="constrained")
     speed, share = figure.subplots(1, 2, sharey=True, width_ratios=(3, 2))
-    _panel(speed, run, figures.speedup, figures.speed_target, origin=1)
+    _panel(speed, run, figures.speedup_on_best, origin=1)
     speed.set_xscale("log", base=2)
     speed.xaxis.set_major_formatter(FuncFormatter(lambda ratio, _: f"{ratio:g}x"))
     speed.xaxis.set_minor_formatter(NullFormatter())
-    speed.set_xlabel("Speed against PyTorch eager (higher is faster)")
+    speed.set_xlabel("Speed against the best peer (higher is faster)")
     speed.set_yticks(range(len(names)), names)
     speed.set_ylim(len(names) - 0.4, -0.6)
-    _panel(share, run, partial(figures.limit_share, run=run), figures.limit_target, origin=0)
+    _panel(share, run, partial(figures.limit_share, run=run), origin=0)
     share.set_xlim(left=0)
     share.xaxis.set_major_formatter(PercentFormatter(1))
     share.set_xlabel("Share of the measured copy or matmul rate")

@@ -11,7 +11,8 @@ from benchmarks.contenders import EAGER, PEERS, GpuTensor
 from benchmarks.families import FAMILIES, chosen_from
 from benchmarks.figures import mean, middle, speedup_on_best
 from benchmarks.machines import machine_for
-from benchmarks.tables import duration, table, times
+from benchmarks.report import ratios_table
+from benchmarks.tables import times
 from benchmarks.trial import Trial
 from benchmarks.workload import Workload
 
@@ -59,13 +60,8 @@ def main(arguments):
     contenders = [kind(machine.device) for kind in (GpuTensor, *map(PEERS.get, options.peers))]
     cases = [_measured(*job, contenders, machine, options.rounds) for job in jobs]
     cases.sort(key=lambda case: speedup_on_best(case) or 0)
-    names = [each.name for each in contenders]
     ratios = [speedup_on_best(case) for case in cases]
-    rows = [
-        [times(ratio), *(duration(case["seconds"].get(name)) for name in names), case["name"]]
-        for case, ratio in zip(cases, ratios, strict=True)
-    ]
-    print(table(["Ratio", *names, "Case"], rows))
+    print(ratios_table(cases))
     print(f"Geometric mean {times(mean(ratios))}, median {times(middle(ratios))}.")
     for case in cases:
         for name, cause in case["notes"].items():

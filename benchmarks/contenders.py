@@ -4,6 +4,7 @@ A peer is imported when it is made, since any of them may be absent and each tak
 """
 
 import os
+import re
 import tracemalloc
 from contextlib import nullcontext
 from functools import cache, partial
@@ -11,6 +12,7 @@ from math import prod
 
 import ml_dtypes
 import numpy as np
+from threadpoolctl import threadpool_info
 
 import gpu_tensor
 from benchmarks import fairness
@@ -46,6 +48,18 @@ class Contender:
     @property
     def version(self):
         return str(self.module.__version__)
+
+    @property
+    def blas(self):
+        """What multiplies its matrices on the CPU; for OpenBLAS, with the kernels that it chose."""
+        built = np.show_config("dicts")["Build Dependencies"]["blas"]
+        name = "OpenBLAS" if "openblas" in built["name"] else built["name"]
+        chosen = [
+            f"{each['version']} ({each['architecture']})"
+            for each in threadpool_info()
+            if each["internal_api"] == "openblas" and built["version"].startswith(each["version"])
+        ]
+        return f"{name} {chosen[0] if chosen else built['version']}"
 
     def repeated(self, block, shape, dtype):
         """A new tensor, filled by repeating a 1-D host array whose values `dtype` holds exactly."""
@@ -148,6 +162,11 @@ class Torch(TorchLike):
         self.device = device
         self.module = self.library = torch
         self.library.ones(1, device=device)  # raises if this build cannot use the device
+
+    @property
+    def blas(self):
+        name = re.search(r"BLAS_INFO=(\w+)", self.library.__config__.show())
+        return name[1].upper() if name else "unknown"
 
     def on_its_cores(self):
         return fairness.torch_cores()

@@ -7,6 +7,8 @@ from benchmarks.ceilings import floor_seconds
 from benchmarks.contenders import EAGER, OURS, OWN_KERNELS
 from benchmarks.families import FAMILIES
 
+BEST = "best peer"  # in place of a peer's name: whichever is fastest on the case
+
 
 def mean(values):
     """Geometric, of those that are not None."""
@@ -21,7 +23,7 @@ def middle(values):
 
 
 def speedup(case, peer=EAGER, ours=OURS):
-    seconds = case["seconds"]
+    seconds, peer = case["seconds"], best_peer(case) if peer == BEST else peer
     return seconds[peer] / seconds[ours] if {peer, ours} <= seconds.keys() else None
 
 
@@ -36,7 +38,7 @@ def best_peer(case):
 
 
 def speedup_on_best(case):
-    return speedup(case, best_peer(case))
+    return speedup(case, BEST)
 
 
 def limit_share(case, run):
@@ -58,8 +60,21 @@ def speed_target(family, run):
     return family.cpu_target if is_cpu(run) else family.gpu_target
 
 
-def limit_target(family, run):
-    return None if is_cpu(run) else family.limit_target
+def least_target(family, run):
+    return family.cpu_least if is_cpu(run) else family.gpu_least
+
+
+def title(family, run):
+    return family.cpu_title if is_cpu(run) and family.cpu_title else family.title
+
+
+def listed(cases):
+    return [case for case in cases if not case["drawn"]]
+
+
+def worst_first(cases):
+    """Those that were timed beside a peer, by their speed against the best."""
+    return sorted(filter(speedup_on_best, cases), key=speedup_on_best)
 
 
 def by_family(run):
@@ -81,8 +96,8 @@ def groups(run, drawn):
 
 
 def overall(grouped, peer, ours=OURS):
-    """The mean of the groups' means, and the case that does worst."""
+    """The mean of the groups' means, the median of all cases, and the case that does worst."""
     ratio = partial(speedup, peer=peer, ours=ours)
     cases = [case for group in grouped.values() for case in group if ratio(case)]
     means = [mean(map(ratio, group)) for group in grouped.values()]
-    return mean(means), min(cases, key=ratio, default=None)
+    return mean(means), middle(map(ratio, cases)), min(cases, key=ratio, default=None)

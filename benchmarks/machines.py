@@ -1,12 +1,22 @@
 """The device that a run is on: its clock, and how large a case suits it."""
 
 import platform
+import re
 import time
+from contextlib import suppress
 from dataclasses import replace
 from math import inf
+from pathlib import Path
 
 import gpu_tensor as gt
 from gpu_tensor.backends.cuda.planners.matmul import tuned
+
+
+def _processor():
+    """Linux names it only in this file."""
+    with suppress(OSError, TypeError):
+        return re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[1]
+    return platform.processor() or platform.machine()
 
 
 class Machine:
@@ -32,7 +42,7 @@ class Cpu(Machine):
 
     @property
     def details(self):
-        return f"{gt.get_num_threads()} threads, {platform.machine()}"
+        return f"{_processor()}, {gt.get_num_threads()} threads"
 
     def fitted(self, case, family):
         if family.has_fixed_size:

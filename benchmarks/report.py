@@ -5,7 +5,7 @@ from itertools import product
 from benchmarks import figures
 from benchmarks.ceilings import floor_seconds
 from benchmarks.contenders import EAGER, OURS, OWN_KERNELS
-from benchmarks.figures import limit_share, mean, speedup, speedup_on_best
+from benchmarks.figures import BEST, limit_share, mean, middle, speedup, speedup_on_best
 from benchmarks.tables import (
     NOTHING,
     arithmetic,
@@ -18,8 +18,11 @@ from benchmarks.tables import (
 )
 
 # For each peer, the targets of the overall mean and of the worst case.
-GPU_TARGETS = {EAGER: (2, 0.95)}
-CPU_TARGETS = {"numpy": (3, 0.9), EAGER: (1.3, 0.33)}
+GPU_TARGETS = {BEST: (None, None), EAGER: (2, 0.95)}
+CPU_TARGETS = {BEST: (1.8, 0.4), "numpy": (3, 0.9), EAGER: (1.3, 0.4)}
+# The families that are reported beside the overall mean, as they are nearer to what users run.
+BESIDE = ("EL", "EM", "ES", "WP", "VC", "U")
+WORST_SHOWN = 15  # of a family of many cases
 SHORT_DTYPES = {"float64": "f64", "float32": "f32", "float16": "f16", "bfloat16": "bf16"}
 
 
@@ -80,19 +83,39 @@ def cases_table(run):
     heading = ["", "Case", "Operands", "Time", "Rate", "Of limit", "vs torch"]
     heading += [*_without_cublas(run), "vs best peer"]
     heading += ["Error / torch's", "Extra memory", "vs numpy" if figures.is_cpu(run) else "Host"]
-    return table(heading, [row(case) for _, cases in figures.by_family(run) for case in cases])
+    shown = [case for each, cases in figures.by_family(run) if not each.is_broad for case in cases]
+    return table(heading, map(row, shown)) if shown else ""
+
+
+def ratios_table(cases):
+    """Each contender's time, and the ratio to the best peer."""
+    names = list(dict.fromkeys(name for case in cases for name in case["seconds"]))
+
+    def row(case):
+        each = [duration(case["seconds"].get(name)) for name in names]
+        return [times(speedup_on_best(case)), *each, case["name"]]
+
+    return table(["Ratio", *names, "Case"], map(row, cases))
+
+
+def worst_tables(run):
+    return [
+        f"{family.title}, the worst of {len(cases)}:\n\n{ratios_table(worst[:WORST_SHOWN])}"
+        for family, cases in figures.by_family(run)
+        if family.is_broad and (worst := figures.worst_first(cases))
+    ]
 
 
 def families_table(run):
     def row(family, cases):
-        listed = [case for case in cases if not case["drawn"]]
+        listed = figures.listed(cases)
         ratio, share = mean(map(speedup, listed)), mean(limit_share(case, run) for case in listed)
         worst = min(filter(None, map(speedup, listed)), default=None)
         judged, each = (worst, "each ") if family.holds_each_case else (ratio, "")
         errors = [case["error"][OURS] for case in cases if OURS in case["error"]]
         return [
             family.key,
-            family.title,
+            figures.title(family, run),
             times(ratio),
             _verdict(judged, figures.speed_target(family, run), lambda t: each + times(t)),
             *_without_cublas(run, listed),
@@ -110,25 +133,79 @@ def families_table(run):
     return table([*heading, "Error"], [row(*pair) for pair in figures.by_family(run)])
 
 
-def overall_table(run):
+def _overall_rows(run):
     rows, targets = [], CPU_TARGETS if figures.is_cpu(run) else GPU_TARGETS
     for (peer, (target, least)), ours in product(targets.items(), (OURS, OWN_KERNELS)):
         for shapes, drawn in (("listed", False), ("drawn", True)):
             grouped = figures.groups(run, drawn)
-            ratio, worst = figures.overall(grouped, peer, ours)
+            ratio, median, worst = figures.overall(grouped, peer, ours)
             if worst:
                 lowest = speedup(worst, peer, ours)
-                whole = [times(ratio), _verdict(ratio, target, times)]
+                whole = [times(ratio), _verdict(ratio, target, times), times(median)]
                 single = [f"{times(lowest)} {worst['name']}", _verdict(lowest, least, times)]
                 over = (", " if figures.is_cpu(run) else "").join(grouped)
                 against = peer if ours == OURS else f"{peer}, without cuBLAS"
                 rows.append([against, shapes, over, *whole, *single])
-    heading = ["Against", "Shapes", "Over", "Geometric mean", "Target", "Worst case", "Target"]
-    return table(heading, rows) if rows else ""
+    return rows
+
+
+def beside(run):
+    """Those of `BESIDE` that the run timed beside PyTorch, each with its listed cases."""
+    found = {
+        family.key: (family, figures.listed(cases)) for family, cases in figures.by_family(run)
+    }
+    return [found[key] for key in BESIDE if key in found and any(map(speedup, found[key][1]))]
+
+
+def _beside_row(family, cases, run):
+    ratio = mean(map(speedup, cases))
+    target = None if family.holds_each_case else figures.speed_target(family, run)
+    least = figures.least_target(family, run)
+    if family.holds_each_case:
+        least = figures.speed_target(family, run)
+    judged = [case for case in cases if case["dtype"] == "float32" and speedup(case)]
+    worst = min(judged, key=speedup, default=None)
+    lowest = worst and speedup(worst)
+    whole = [times(ratio), _verdict(ratio, target, times), times(middle(map(speedup, cases)))]
+    single = [f"{times(lowest)} {worst['name']}" if worst else NOTHING]
+    return [EAGER, "listed", family.title, *whole, *single, _verdict(lowest, least, times)]
+
+
+def overall_table(run):
+    rows = _overall_rows(run) + [_beside_row(*pair, run) for pair in beside(run)]
+    heading = ["Against", "Shapes", "Over", "Geometric mean", "Target", "Median"]
+    return table([*heading, "Worst case", "Target"], rows) if rows else ""
+
+
+def libraries(run):
+    return ", ".join(
+        f"{name} {version}" + (f" on {run['blas'][name]}" if name in run["blas"] else "")
+        for name, version in run["versions"].items()
+    )
+
+
+def blas_lead(run):
+    """Says how much of a lead over PyTorch is only that of NumPy's BLAS over its own, if any is."""
+    products = [case for case in figures.listed(run["cases"]) if case["family"] == "A"]
+    lead = mean(speedup(case, EAGER, ours="numpy") for case in products)
+    if not run["blas"] or lead is None or lead < 1.1:
+        return ""
+    ours, theirs = (run["blas"][name].split()[0] for name in ("numpy", EAGER))
+    return (
+        f"gpu_tensor multiplies large matrices with NumPy's {ours}, which on this processor is "
+        f"{times(lead)} as fast as PyTorch's {theirs}. Wherever products take most of the time, as "
+        f"in the models, a lead over PyTorch is mostly {ours}'s over {theirs}, and may vanish on "
+        "another processor."
+    )
+
+
+def settings(run):
+    if run["has_fair_settings"]:
+        return "Page faults are kept out of all times, and PyTorch's threads have a core each."
+    return "The times include page faults, which slow PyTorch most."
 
 
 def conditions(run):
-    versions = ", ".join(f"{name} {version}" for name, version in run["versions"].items())
     rates = run["ceilings"]
     limits = f"{bandwidth(rates['bytes'])} copied, {arithmetic(rates['float32'])} in float32"
     if not figures.is_cpu(run):
@@ -136,11 +213,12 @@ def conditions(run):
     lines = [
         f"A {run['scope']} run{'' if run['complete'] else ', cut short,'} on {run['device']} "
         f"({run['details']}), {run['date']}, at commit `{run['commit']}`.",
-        f"Libraries: {versions}.",
+        f"Libraries: {libraries(run)}.",
         f"Limits, from the same run: {limits}.",
     ]
     if figures.is_cpu(run):
-        lines.append("Cases are scaled down and, outside family T, in float32.")
+        lines.append("Cases are scaled down, and in float32 unless their names say otherwise.")
+        lines += filter(None, [settings(run), blas_lead(run)])
     if failed := figures.failures(run):
         lines.append(f"**gpu_tensor failed on {', '.join(failed)}.** No mean includes those.")
     if run["load"] is not None:
@@ -164,5 +242,6 @@ def notes(run):
 
 def markdown(run):
     """For a terminal, where what matters most comes last."""
-    parts = cases_table(run), notes(run), conditions(run), families_table(run), overall_table(run)
+    parts = [cases_table(run), *worst_tables(run), notes(run), conditions(run)]
+    parts += [families_table(run), overall_table(run)]
     return "\n\n".join(filter(None, parts)) + "\n"

@@ -19,10 +19,22 @@ def load(path):
     return json.loads(path.read_text(encoding="utf-8"))
 
 
+def _text(run):
+    """With a line for each item of a list, so that `grep` finds a case's figures."""
+
+    def entry(key, value):
+        if not isinstance(value, list):
+            return f' "{key}": {json.dumps(value, allow_nan=False)}'
+        items = ",\n  ".join(json.dumps(item, allow_nan=False) for item in value)
+        return f' "{key}": [\n  {items}\n ]'
+
+    return "{\n" + ",\n".join(entry(*pair) for pair in run.items()) + "\n}\n"
+
+
 def save(run, path):
     path.parent.mkdir(parents=True, exist_ok=True)
     staged = path.with_suffix(".partial")
-    staged.write_text(json.dumps(run, indent=1, allow_nan=False) + "\n", encoding="utf-8")
+    staged.write_text(_text(run), encoding="utf-8")
     staged.replace(path)
 
 

@@ -54,6 +54,7 @@ class Run:
             "seed": options.seed,
             "has_fair_settings": fairness.apply(machine.device, self._peer_names()),
             "versions": {},
+            "blas": {},
             "absent": {},
             "cases": [],
         }
@@ -106,6 +107,9 @@ class Run:
             except Exception as error:
                 self.record["absent"][name] = reason(error)
         self.record["versions"] = {each.name: each.version for each in contenders}
+        if self.machine.device == "cpu":
+            eager = [each for each in contenders if each.name in EAGER_CONTENDERS]
+            self.record["blas"] = {each.name: each.blas for each in eager}
         if self.machine.has_cublas:
             contenders.append(OwnKernels(self.machine.device))
         return contenders

@@ -40,7 +40,7 @@ def test_case(run, name, benchmark, record_property):
         CLOCK.seconds += trial.time_ours()
 
     if OURS in trial.entrants:
-        benchmark.pedantic(time_ours, setup=trial.time_peers, rounds=run.machine.rounds)
+        benchmark.pedantic(time_ours, setup=trial.time_peers, rounds=trial.rounds)
     entry = run.add(name, trial.workload.case, trial.figures())
     if trial.notes:
         stop_if_the_device_is_lost(run)

@@ -15,7 +15,8 @@ def _kinds(results):
 def _error(actual, expected):
     if np.array_equal(actual, expected):
         return 0.0
-    return relative_error(actual, expected) if expected.dtype.kind == "f" else np.inf
+    must_be_equal = expected.dtype.kind != "f" or not np.isfinite(expected).all()
+    return np.inf if must_be_equal else relative_error(actual, expected)
 
 
 class TorchWorkload(Workload):

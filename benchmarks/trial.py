@@ -13,7 +13,8 @@ MOST_COPIES = 64
 LEAST_ROTATED_BYTES = 1 << 20
 WRONG = 0.05  # a peer may be less accurate than we must be, but past this it is not timed
 SLOW_SECONDS, SLOW_ROUNDS = 0.2, 3
-BRIEF = 0.15  # scales both a batch and what counts as slow, in a family of many cases
+# For a family of many cases. The scale is of a batch, and of what counts as slow.
+BRIEF_SCALE, BRIEF_ROUNDS = 0.15, 5
 
 
 def reason(error):
@@ -72,7 +73,8 @@ class Entrant:
 class Trial:
     def __init__(self, workload, contenders, machine, is_brief=False):
         self.workload, self.contenders, self.machine = workload, contenders, machine
-        self.scale = BRIEF if is_brief else 1
+        self.is_brief = is_brief
+        self.rounds = min(machine.rounds, BRIEF_ROUNDS) if is_brief else machine.rounds
         self.entrants, self.errors, self.peaks, self.notes = {}, {}, {}, {}
         for contender in contenders:
             self._attempt(contender.name, partial(self._enter, contender))
@@ -102,11 +104,12 @@ class Trial:
         if error > (workload.tolerance if name in (OURS, OWN_KERNELS) else WRONG):
             raise ValueError(f"wrong result: the error against float64 is {error:.1e}")
         others = [workload.operands(contender) for _ in range(self._copies() - 1)]
-        entrant = Entrant(contender, function, [operands, *others], self.machine, self.scale)
+        scale = BRIEF_SCALE if self.is_brief else 1
+        entrant = Entrant(contender, function, [operands, *others], self.machine, scale)
         self.machine.settle()
         with contender.on_its_cores():
             entrant.warm_up()
-        if (peak := contender.peak_bytes(next(entrant.calls))) is not None:
+        if not self.is_brief and (peak := contender.peak_bytes(next(entrant.calls))) is not None:
             self.peaks[name] = peak
         self.entrants[name] = entrant
 

@@ -68,11 +68,11 @@ FAMILIES = [
         product("08-experts", BATCHED, F16, plain, b=64, m=1024, K=1024, n=1024),
         product("09-split-heads", "bmhK,bnhK->bhmn", BF16, split_heads, "bh",
                 b=8, h=32, m=2048, K=128, n=2048),
-    ], 1, 0.95),
+    ], 1, 0.95, cpu_title="Large float32 matmul, model shapes"),
     family("C", "Odd-sized 16-bit matmul", [
         product("10-gpt2-head", "mK,nK->mn", BF16, by_transpose, "mn", m=8192, K=768, n=50257),
         product("11-vit-attention", BATCHED, F16, plain, b=768, m=197, K=197, n=64),
-    ], 2, 0.7),
+    ], 2, 0.7, cpu_title="Odd-sized float32 matmul"),
     family("D", "Tiny batched matmul", [
         product("12-rotations", BATCHED, F32, plain, b=4 * M, m=3, K=3, n=3),
         product("13-poses", "bmK,bK1->bm1", F32, plain, b=4 * M, m=4, K=4),

@@ -4,9 +4,10 @@ import os
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
-from benchmarks import results
+from benchmarks import fairness, results
 from benchmarks.families import FAMILIES
 from tests import simulator
 
@@ -70,6 +71,8 @@ def test_one_family_on_the_cpu_beside_its_peers(tmp_path):
     assert names_in(run) == ["45-aggregate", "O1-like-45-aggregate"]
     assert all(set(case["seconds"]) == {"gpu_tensor", "torch", "numpy"} for case in run["cases"])
     assert "The committed results are as they were" in done.stdout
+    assert run["has_fair_settings"] == fairness.HAS_GLIBC
+    assert f"numpy {np.__version__} on {run['blas']['numpy']}" in done.stdout
 
 
 FAMILY_G = "--tiny", "--device=cpu", "--family=G", "--draws=0", "--peers="
