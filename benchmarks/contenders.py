@@ -6,7 +6,7 @@ A peer is imported when it is made, since any of them may be absent and each tak
 import os
 import re
 import tracemalloc
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from functools import cache, partial
 from math import prod
 
@@ -75,7 +75,8 @@ class Contender:
         """Puts its settings in force. If it says True, its next call is as slow as a first one."""
         return False
 
-    def on_its_cores(self):
+    def at_its_best(self):
+        """The context in which it makes its operands and runs."""
         return nullcontext()
 
     def wait(self, result):
@@ -168,8 +169,10 @@ class Torch(TorchLike):
         name = re.search(r"BLAS_INFO=(\w+)", self.library.__config__.show())
         return name[1].upper() if name else "unknown"
 
-    def on_its_cores(self):
-        return fairness.torch_cores()
+    @contextmanager
+    def at_its_best(self):
+        with fairness.torch_cores(), self.library.inference_mode():
+            yield
 
 
 class TorchCompile(Torch):

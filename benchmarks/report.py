@@ -201,7 +201,7 @@ def blas_lead(run):
 
 def settings(run):
     if run["has_fair_settings"]:
-        return "Page faults are kept out of all times, and PyTorch's threads have a core each."
+        return "Page faults are kept out of all times, and each of PyTorch's threads has a core."
     return "The times include page faults, which slow PyTorch most."
 
 

@@ -64,7 +64,7 @@ class Entrant:
         """Back to back, once the last contender's threads are idle."""
         if self.estimate < self.slow_seconds or len(self.times) < SLOW_ROUNDS:
             self.machine.settle()
-            with self.contender.on_its_cores():
+            with self.contender.at_its_best():
                 for seconds, host_seconds in [self._batch() for _ in range(count)]:
                     self.times.append(seconds)
                     self.host_times.append(host_seconds)
@@ -77,7 +77,8 @@ class Trial:
         self.rounds = min(machine.rounds, BRIEF_ROUNDS) if is_brief else machine.rounds
         self.entrants, self.errors, self.peaks, self.notes = {}, {}, {}, {}
         for contender in contenders:
-            self._attempt(contender.name, partial(self._enter, contender))
+            with contender.at_its_best():
+                self._attempt(contender.name, partial(self._enter, contender))
 
     def _attempt(self, name, step):
         """A contender that fails, or runs out of memory, is noted and the others go on."""
@@ -107,8 +108,7 @@ class Trial:
         scale = BRIEF_SCALE if self.is_brief else 1
         entrant = Entrant(contender, function, [operands, *others], self.machine, scale)
         self.machine.settle()
-        with contender.on_its_cores():
-            entrant.warm_up()
+        entrant.warm_up()
         if not self.is_brief and (peak := contender.peak_bytes(next(entrant.calls))) is not None:
             self.peaks[name] = peak
         self.entrants[name] = entrant

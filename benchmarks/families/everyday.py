@@ -46,6 +46,7 @@ COMPARISONS = """
 """
 ACTIVATIONS = """
     F.relu(x)
+    F.leaky_relu(x)
     F.gelu(x)
     F.silu(x)
     x.sigmoid()
@@ -169,13 +170,19 @@ NORMS_AND_LOSSES = """
     x.norm(dim=-1)
     F.normalize(x)
     F.layer_norm(x, v.shape, scale, v)
+    F.batch_norm(x, v, scale, edges, v)
     F.cosine_similarity(x, y)
     F.cross_entropy(x, labels)
+    F.binary_cross_entropy_with_logits(x, probs)
     ((x - y) ** 2).mean()
+"""
+IMAGES = """
+    F.conv2d(image, filters, padding=1)
 """
 GROUPS = (
     *(ARITHMETIC, COMPARISONS, ACTIVATIONS, CASTS, REDUCTIONS, STATISTICS, SCANS_AND_SORTS),
     *(INDEXING, SCATTERS, SHAPES_AND_COPIES, FACTORIES, RANDOM, PRODUCTS, NORMS_AND_LOSSES),
+    IMAGES,
 )
 
 
