@@ -112,6 +112,16 @@ class Tensor(TensorBase):
             raise NotImplementedError(f"requires_grad cannot be True; {NO_AUTOGRAD}")
         return self
 
+    @property
+    def grad(self) -> None:
+        """Always None."""
+        return None
+
+    @grad.setter
+    def grad(self, gradient: None) -> None:
+        if gradient is not None:
+            raise NotImplementedError(f"grad can only be None; {NO_AUTOGRAD}")
+
     def backward(self, *arguments: Any, **keywords: Any) -> NoReturn:
         """Always raises."""
         raise NotImplementedError(f"backward: {NO_AUTOGRAD}")

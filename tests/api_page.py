@@ -78,13 +78,15 @@ def text():
     members = [name for name in vars(gt.Tensor) if not name.startswith("_")]
     own = [name for name in members if not inspect.isfunction(getattr(gt, name.rstrip("_"), None))]
     sections["Tensor only"] = [_row(name, getattr(gt.Tensor, name), skipped=1) for name in own]
+    utils = gt.nn.utils
     classes = [name for name in gt.nn.__all__ if name[0].isupper()]
     sections["`nn`"] = [_row(name, getattr(gt.nn, name)) for name in classes]
     methods = [name for name in dir(gt.nn.Module) if not name.startswith("_")]
     sections["`nn.Module`"] = [_row(x, getattr(gt.nn.Module, x), skipped=1) for x in methods]
-    for module in (gt.nn.init,):
+    for module in (gt.nn.init, utils, utils.parametrizations, utils.parametrize, utils.rnn):
         title = f"`{module.__name__.removeprefix('gpu_tensor.')}`"
-        sections[title] = [_row(name, getattr(module, name)) for name in _public(module)]
+        members = {name: getattr(module, name) for name in _public(module)}
+        sections[title] = [_row(name, x) for name, x in members.items() if callable(x)]
     for module in (gt.special, gt.nn.functional, gt.linalg, gt.fft, gt.cuda, gt.testing):
         title = f"`{module.__name__.removeprefix('gpu_tensor.')}`"
         sections[title] = [_row(name, getattr(module, name)) for name in _public(module)]

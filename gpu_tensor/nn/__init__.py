@@ -8,9 +8,10 @@ from gpu_tensor.nn import functional as functional
 
 if TYPE_CHECKING:
     from gpu_tensor.nn import init as init
+    from gpu_tensor.nn import utils as utils
     from gpu_tensor.nn.modules import *  # noqa: F403
 
-_SUBMODULES = ("init", "modules", "parameter")
+_SUBMODULES = ("init", "modules", "parameter", "utils")
 _explain = explainer(__name__, deferred=_SUBMODULES)
 
 

@@ -12,5 +12,5 @@ def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None
     if len(shape) != 3 or first[:-1] != second[:-1] or (*first[-1:], *second[-1:]) != shape[1:]:
         raise RuntimeError(f"bilinear: shapes {first} and {second} do not fit a weight of {shape}")
     halves = linear(input2, weight.flatten(0, 1)).unflatten(-1, shape[:2])
-    result = (halves @ input1.unsqueeze(-1)).squeeze(-1)
+    result: Tensor = (halves @ input1.unsqueeze(-1)).squeeze(-1)
     return result if bias is None else result + bias

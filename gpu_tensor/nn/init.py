@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any
 
-from gpu_tensor import dtypes, linalg, random
+from gpu_tensor import dtypes, linalg, random, special
 from gpu_tensor.ops.creation import empty, eye
 
 if TYPE_CHECKING:
@@ -14,6 +16,17 @@ if TYPE_CHECKING:
 
 _LINEAR = "linear sigmoid conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d"
 _GAINS = dict.fromkeys(_LINEAR.split(), 1.0) | {"tanh": 5 / 3, "relu": math.sqrt(2), "selu": 0.75}
+_FAR = 9  # standard deviations, beyond which lies less than 2**-60 of a normal distribution
+_is_skipped = ContextVar("_is_skipped", default=False)
+
+
+def _skip_init(module_cls: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Makes a module without drawing its random weights, for a checkpoint to fill."""
+    token = _is_skipped.set(True)
+    try:
+        return module_cls(*args, **kwargs)
+    finally:
+        _is_skipped.reset(token)
 
 
 def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
@@ -49,14 +62,14 @@ def uniform_(
     tensor: Tensor, a: float = 0.0, b: float = 1.0, generator: Generator | None = None
 ) -> Tensor:
     """Uniform between `a` and `b`."""
-    return tensor.uniform_(a, b, generator=generator)
+    return tensor if _is_skipped.get() else tensor.uniform_(a, b, generator=generator)
 
 
 def normal_(
     tensor: Tensor, mean: float = 0.0, std: float = 1.0, generator: Generator | None = None
 ) -> Tensor:
     """Normal."""
-    return tensor.normal_(mean, std, generator=generator)
+    return tensor if _is_skipped.get() else tensor.normal_(mean, std, generator=generator)
 
 
 def trunc_normal_(
@@ -70,10 +83,15 @@ def trunc_normal_(
     """Normal, but only between `a` and `b`."""
     if not (std > 0 and a <= b):
         raise ValueError(f"trunc_normal_: needs std > 0 and a <= b, not {std}, {a} and {b}")
-    low, high = (math.erf((end - mean) / (std * math.sqrt(2))) for end in (a, b))
-    draws = empty(tensor.shape, dtype=dtypes.float64, device=tensor.device)
-    draws.uniform_(low, high, generator=generator).erfinv_()
-    return tensor.copy_(draws.mul_(std * math.sqrt(2)).add_(mean).clamp_(a, b))
+    low, high = (a - mean) / std, (b - mean) / std
+    if _is_skipped.get() or min(-low, high) > _FAR:
+        return normal_(tensor, mean, std, generator)
+    # The inverse of the distribution function, in the lower tail, where floats are dense.
+    side = -1 if low + high > 0 else 1
+    first, last = sorted(math.erfc(-side * end / math.sqrt(2)) / 2 for end in (low, high))
+    shares = empty(tensor.shape, dtype=dtypes.float64, device=tensor.device)
+    draws = special.ndtri(shares.uniform_(first, last, generator=generator))
+    return tensor.copy_(draws.mul_(side * std).add_(mean).clamp_(a, b))
 
 
 def constant_(tensor: Tensor, val: float) -> Tensor:

@@ -19,15 +19,15 @@ class _Member(Tensor):
     def __new__(cls, data: Tensor | None = None) -> Self:
         return _sharing(cls, Tensor() if data is None else data)  # type: ignore[no-any-return]
 
-    def __reduce__(self) -> tuple[Any, ...]:  # type: ignore[override]
+    def __reduce__(self) -> tuple[Any, ...]:
         return _sharing, (type(self), self.detach()), vars(self) or None
 
-    def __copy__(self) -> Any:  # type: ignore[override]
+    def __copy__(self) -> Any:
         copy = _sharing(type(self), self)
         vars(copy).update(vars(self))
         return copy
 
-    def __deepcopy__(self, memo: dict[Any, Any]) -> Any:  # type: ignore[override]
+    def __deepcopy__(self, memo: dict[Any, Any]) -> Any:
         copy = memo[id(self)] = _sharing(type(self), Tensor.__deepcopy__(self, memo))
         vars(copy).update(deepcopy(vars(self), memo))
         return copy
@@ -48,7 +48,7 @@ class Parameter(_Member):
     def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Self:
         return super().__new__(cls, data)
 
-    def __repr__(self) -> str:  # type: ignore[override]
+    def __repr__(self) -> str:
         return f"Parameter containing:\n{self.detach()!r}"
 
 

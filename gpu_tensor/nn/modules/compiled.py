@@ -20,40 +20,46 @@ class OptimizedModule(Module):
     """
 
     _orig_mod: Module
-    _fused: Callable[..., Any]
+    _compiled_forward: Callable[..., Any]
 
     def __init__(self, module: Module, **options: Any) -> None:
         super().__init__()
-        vars(self).update(_options=options, _fused=compile(_call, **options))
+        vars(self).update(_compile_options=options, _compiled_forward=compile(_call, **options))
         del vars(self)["training"]  # which is the original's
         self._modules["_orig_mod"] = module
 
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._fused(self._orig_mod, *args, **kwargs)
+        return self._compiled_forward(self._orig_mod, *args, **kwargs)
 
-    def _holder(self, name: str) -> Any:
+    def _holder_of(self, name: str) -> Any:
         return super() if name in vars(self) or hasattr(type(self), name) else self._orig_mod
 
     def __getattr__(self, name: str) -> Any:
         return super().__getattr__(name) if name == "_orig_mod" else getattr(self._orig_mod, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        self._holder(name).__setattr__(name, value)
+        self._holder_of(name).__setattr__(name, value)
 
     def __delattr__(self, name: str) -> None:
-        self._holder(name).__delattr__(name)
+        self._holder_of(name).__delattr__(name)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in super().__getstate__().items() if key != "_fused"}
+        return {
+            key: value
+            for key, value in super().__getstate__().items()
+            if key != "_compiled_forward"
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__({**state, "_fused": compile(_call, **state["_options"])})
+        super().__setstate__(
+            {**state, "_compiled_forward": compile(_call, **state["_compile_options"])}
+        )
 
     def __dir__(self) -> list[str]:
         return [*{*super().__dir__(), *dir(self._orig_mod)}]
 
     def __len__(self) -> int:
-        return len(self._orig_mod)  # type: ignore[arg-type]
+        return len(self._orig_mod)
 
     def __bool__(self) -> bool:
         return bool(self._orig_mod)

@@ -28,14 +28,14 @@ class _ModuleSequence(Module):
     def __iter__(self) -> Iterator[Any]:
         return iter(self._modules.values())
 
-    def _key(self, index: SupportsIndex) -> str:
+    def _key_at(self, index: SupportsIndex) -> str:
         return list(self._modules)[_position(index, len(self))]
 
     def _renumber(self, modules: list[Any]) -> None:
         self._modules = {str(position): module for position, module in enumerate(modules)}
 
     def __setitem__(self, index: SupportsIndex, module: Module) -> None:
-        setattr(self, self._key(index), module)
+        setattr(self, self._key_at(index), module)
 
     def __delitem__(self, index: SupportsIndex | slice) -> None:
         modules = list(self)
@@ -43,7 +43,11 @@ class _ModuleSequence(Module):
         self._renumber(modules)
 
     def __getitem__(self, index: SupportsIndex | slice) -> Any:
-        return self._slice(index) if isinstance(index, slice) else self._modules[self._key(index)]
+        return (
+            self._modules_in(index)
+            if isinstance(index, slice)
+            else self._modules[self._key_at(index)]
+        )
 
     def append(self, module: Module) -> Self:
         self.add_module(str(len(self)), module)
@@ -79,7 +83,7 @@ class Sequential(_ModuleSequence):
         for name, module in args[0].items() if is_named else enumerate(args):
             self.add_module(str(name), module)
 
-    def _slice(self, index: slice) -> Self:
+    def _modules_in(self, index: slice) -> Self:
         return type(self)(OrderedDict(list(self._modules.items())[index]))
 
     def __add__(self, other: Sequential) -> Sequential:
@@ -108,10 +112,10 @@ class ModuleList(_ModuleSequence):
         super().__init__()
         self.extend(() if modules is None else modules)
 
-    def _key(self, index: SupportsIndex) -> str:
+    def _key_at(self, index: SupportsIndex) -> str:
         return str(_position(index, len(self._modules)))
 
-    def _slice(self, index: slice) -> Self:
+    def _modules_in(self, index: slice) -> Self:
         return type(self)(list(self)[index])
 
     def __add__(self, other: Iterable[Module]) -> ModuleList:
@@ -131,14 +135,17 @@ class ModuleList(_ModuleSequence):
 class _Dict(Module):
     """What both dicts derive from their items. `Mapping` would take away a module's hash."""
 
+    def _dict_of_keys(self) -> dict[str, Any]:
+        raise NotImplementedError
+
     def __len__(self) -> int:
-        return len(self._names())
+        return len(self._dict_of_keys())
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._names())
+        return iter(self._dict_of_keys())
 
     def __contains__(self, key: object) -> bool:
-        return key in self._names()
+        return key in self._dict_of_keys()
 
     def __getitem__(self, key: str) -> Any:
         raise NotImplementedError
@@ -147,7 +154,7 @@ class _Dict(Module):
         raise NotImplementedError
 
     def __delitem__(self, key: str) -> None:
-        del self._names()[key]
+        del self._dict_of_keys()[key]
 
     def keys(self) -> KeysView[str]:
         return KeysView(self)
@@ -179,7 +186,7 @@ class ModuleDict(_Dict):
         super().__init__()
         self.update(() if modules is None else modules)
 
-    def _names(self) -> dict[str, Any]:
+    def _dict_of_keys(self) -> dict[str, Any]:
         return self._modules
 
     def __getitem__(self, key: str) -> Any:
@@ -252,7 +259,7 @@ class ParameterDict(_Dict):
         self._keys: dict[str, None] = {}
         self.update(() if parameters is None else parameters)
 
-    def _names(self) -> dict[str, Any]:
+    def _dict_of_keys(self) -> dict[str, Any]:
         return self._keys
 
     def __getitem__(self, key: str) -> Any:

@@ -70,7 +70,7 @@ class Module(Stateful):
 
         try:
             for key, hook in list(self._forward_pre_hooks.items()):
-                args, kwargs = self._run_before(key, hook, args, kwargs)
+                args, kwargs = self.__run_before(key, hook, args, kwargs)
             output = self.forward(*args, **kwargs)
             for key, hook in list(self._forward_hooks.items()):
                 output = run_after(key, hook)
@@ -84,7 +84,7 @@ class Module(Stateful):
             raise
         return output
 
-    def _run_before(self, key: int, hook: Hook, args: Any, kwargs: Any) -> tuple[Any, Any]:
+    def __run_before(self, key: int, hook: Hook, args: Any, kwargs: Any) -> tuple[Any, Any]:
         if key not in self._forward_pre_hooks_with_kwargs:
             if (given := hook(self, args)) is None:
                 return args, kwargs
@@ -156,7 +156,7 @@ class Module(Stateful):
             rebind(parameter, fn(parameter))  # the same object, so a tied weight stays tied
         for name, buffer in self._buffers.items():
             if buffer is not None:
-                self._register("_buffers", name, fn(buffer), Tensor)
+                self._register_member("_buffers", name, fn(buffer), Tensor)
         return self
 
     def to(self, *targets: Any, **options: Any) -> Self:

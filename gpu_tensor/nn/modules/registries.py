@@ -31,7 +31,7 @@ class Members(OrderedDict[str, Any]):
         super().__delitem__(name)
         self._attributes(name).pop(name, None)
 
-    def pop(self, name: str, *default: Any) -> Any:  # type: ignore[override]
+    def pop(self, name: str, *default: Any) -> Any:
         if name in self:
             self._attributes(name).pop(name, None)
         return super().pop(name, *default)

@@ -59,18 +59,18 @@ class Stateful(Tree):
         """Takes what `get_extra_state` gave."""
         raise RuntimeError(f"{self._get_name()} has no extra state")
 
-    def _overrides(self, method: str) -> bool:
+    def __overrides(self, method: str) -> bool:
         return getattr(type(self), method) is not getattr(Stateful, method)
 
-    def _own_state(self) -> dict[str, Tensor]:
+    def __own_state(self) -> dict[str, Tensor]:
         members = {**self._parameters, **self._buffers}
         skipped = self._non_persistent_buffers_set
         return {name: x for name, x in members.items() if x is not None and name not in skipped}
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
-        for name, tensor in self._own_state().items():
+        for name, tensor in self.__own_state().items():
             destination[prefix + name] = tensor if keep_vars else tensor.detach()
-        if self._overrides("get_extra_state"):
+        if self.__overrides("get_extra_state"):
             destination[prefix + _EXTRA_STATE] = self.get_extra_state()
 
     def state_dict(
@@ -108,8 +108,8 @@ class Stateful(Tree):
         reports = missing_keys, unexpected_keys, error_msgs
         for hook in self._load_state_dict_pre_hooks.values():
             hook(self, state_dict, prefix, local_metadata, strict, *reports)
-        own, assign = self._own_state(), local_metadata.get("assign_to_params_buffers", False)
-        expected = [*own, *[_EXTRA_STATE] * self._overrides("set_extra_state")]
+        own, assign = self.__own_state(), local_metadata.get("assign_to_params_buffers", False)
+        expected = [*own, *[_EXTRA_STATE] * self.__overrides("set_extra_state")]
         for name in expected:
             if (key := prefix + name) not in state_dict:
                 missing_keys += [key] * strict
@@ -120,7 +120,7 @@ class Stateful(Tree):
             else:
                 value = state_dict[key]
                 value = value if value.ndim == own[name].ndim else value[0]
-                write = partial(self._assign, name) if assign else own[name].copy_
+                write = partial(self.__assign, name) if assign else own[name].copy_
                 if "deferred_writes" in local_metadata:
                     local_metadata["deferred_writes"].append((write, value))
                 else:
@@ -131,17 +131,19 @@ class Stateful(Tree):
             if key.startswith(prefix) and not is_known:
                 unexpected_keys.append(key)
 
-    def _assign(self, name: str, value: Tensor) -> None:
+    def __assign(self, name: str, value: Tensor) -> None:
         is_plain = name in self._parameters and not isinstance(value, Parameter)
         setattr(self, name, Parameter(value) if is_plain else value)
 
-    def _reads_what_it_loads(self) -> bool:
+    def __reads_what_it_loads(self) -> bool:
         """Whether a user's code runs during loading, and may expect the values to be there."""
-        is_ours = type(self)._load_from_state_dict.__module__.startswith("gpu_tensor.")
-        hooks = self._load_state_dict_post_hooks
-        return bool(hooks) or self._overrides("set_extra_state") or not is_ours
+        code = [type(self)._load_from_state_dict, *self._load_state_dict_post_hooks.values()]
+        code += [each.hook for each in self._load_state_dict_pre_hooks.values()]
+        homes = [str(getattr(getattr(x, "func", x), "__module__", "")) for x in code]
+        is_ours = all(home.startswith("gpu_tensor.") for home in homes)
+        return not is_ours or self.__overrides("set_extra_state")
 
-    def _load_tree(
+    def __load_tree(
         self,
         entries: dict[str, Any],
         prefix: str,
@@ -156,7 +158,7 @@ class Stateful(Tree):
         for name, child in self._modules.items():
             if child is not None:
                 own = by_child.get(name, {})
-                child._load_tree(own, f"{prefix}{name}.", metadata, options, keys, faults)
+                child.__load_tree(own, f"{prefix}{name}.", metadata, options, keys, faults)
         for hook in self._load_state_dict_post_hooks.values():
             hook(self, keys)
 
@@ -174,9 +176,9 @@ class Stateful(Tree):
         faults: list[str] = []
         writes: list[tuple[Hook, Tensor]] = []
         options: dict[str, Any] = {"assign_to_params_buffers": assign}
-        if not any(module._reads_what_it_loads() for module in self.modules()):
+        if not any(module.__reads_what_it_loads() for module in self.modules()):
             options["deferred_writes"] = writes  # so that a failure changes nothing
-        self._load_tree(OrderedDict(state_dict), "", metadata, options, keys, faults)
+        self.__load_tree(OrderedDict(state_dict), "", metadata, options, keys, faults)
         listed = [
             f"{kind} key(s) in state_dict: " + ", ".join(f'"{key}"' for key in names) + "."
             for kind, names in zip(("Missing", "Unexpected"), keys, strict=True)

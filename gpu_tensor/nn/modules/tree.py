@@ -26,52 +26,52 @@ class Tree:
 
     def __init__(self) -> None:
         for registry in _REGISTRIES:
-            self._replace_registry(registry, {})
+            self.__replace_registry(registry, {})
         vars(self)["_non_persistent_buffers_set"] = set()
 
-    def _replace_registry(self, registry: str, items: dict[str, Any]) -> None:
+    def __replace_registry(self, registry: str, items: dict[str, Any]) -> None:
         for name in vars(self).get(registry, ()):
             vars(self).pop(name, None)
         vars(self)[registry] = Members(items, self)
 
-    def _registry_of(self, name: str) -> dict[str, Any] | None:
+    def __registry_of(self, name: str) -> dict[str, Any] | None:
         for registry in _REGISTRIES:
             if name in (members := vars(self).get(registry, {})):
                 return members  # type: ignore[no-any-return]
         return None
 
     def __getattr__(self, name: str) -> Any:
-        if (members := self._registry_of(name)) is not None:
+        if (members := self.__registry_of(name)) is not None:
             return members[name]
         # Again, so that a property's own AttributeError is the one that is seen.
         return object.__getattribute__(self, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        attributes, members = vars(self), self._registry_of(name)
+        attributes, members = vars(self), self.__registry_of(name)
         if name in _REGISTRIES:
-            self._replace_registry(name, value)
+            self.__replace_registry(name, value)
         elif isinstance(value, Parameter) or (members and members is attributes["_parameters"]):
-            self._make_way(name, "_parameters")
+            self.__make_way(name, "_parameters")
             self.register_parameter(name, value)
         elif isinstance(value, Tree) or (members and members is attributes["_modules"]):
-            self._make_way(name, "_modules")
-            self._register("_modules", name, value, Tree, may_shadow=True)
+            self.__make_way(name, "_modules")
+            self._register_member("_modules", name, value, Tree, may_shadow=True)
         elif isinstance(value, Buffer):
-            self._make_way(name, "_buffers")
+            self.__make_way(name, "_buffers")
             self.register_buffer(name, value, value.persistent)
         elif members:
-            self._register("_buffers", name, value, Tensor)
+            self._register_member("_buffers", name, value, Tensor)
         else:
             object.__setattr__(self, name, value)
 
-    def _make_way(self, name: str, registry: str) -> None:
+    def __make_way(self, name: str, registry: str) -> None:
         """Drops whatever has the name, unless it is in this registry, where it keeps its place."""
-        is_taken = name in vars(self) or self._registry_of(name)
+        is_taken = name in vars(self) or self.__registry_of(name)
         if is_taken and name not in vars(self).get(registry, ()):
             Tree.__delattr__(self, name)
 
     def __delattr__(self, name: str) -> None:
-        if (members := self._registry_of(name)) is None:
+        if (members := self.__registry_of(name)) is None:
             object.__delattr__(self, name)
         else:
             del members[name]
@@ -79,18 +79,18 @@ class Tree:
             self._non_persistent_buffers_set.discard(name)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if not self._registry_of(key)}
+        return {key: value for key, value in vars(self).items() if not self.__registry_of(key)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         for registry in _REGISTRIES:
-            self._replace_registry(registry, state[registry])
+            self.__replace_registry(registry, state[registry])
         vars(self)["_non_persistent_buffers_set"] = set(self._non_persistent_buffers_set)
 
     def __dir__(self) -> list[str]:
         return [name for name in super().__dir__() if not name[:1].isdigit()]
 
-    def _register(
+    def _register_member(
         self, registry: str, name: str, value: Any, kind: type, may_shadow: bool = False
     ) -> None:
         if (members := vars(self).get(registry)) is None:
@@ -111,11 +111,11 @@ class Tree:
 
     def register_parameter(self, name: str, param: Parameter | None) -> None:
         """Adds a parameter, as assigning one does."""
-        self._register("_parameters", name, param, Parameter)
+        self._register_member("_parameters", name, param, Parameter)
 
     def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
         """Adds a tensor that moves with the module. A persistent one is in the state dict."""
-        self._register("_buffers", name, tensor, Tensor)
+        self._register_member("_buffers", name, tensor, Tensor)
         if persistent:
             self._non_persistent_buffers_set.discard(name)
         else:
@@ -123,14 +123,14 @@ class Tree:
 
     def add_module(self, name: str, module: Tree | None) -> None:
         """Adds a child, as assigning one does."""
-        self._register("_modules", name, module, Tree)
+        self._register_member("_modules", name, module, Tree)
 
     register_module = add_module
 
     def _get_name(self) -> str:
         return type(self).__name__
 
-    def _member(self, name: str, kind: type, noun: str) -> Any:
+    def __member(self, name: str, kind: type, noun: str) -> Any:
         if not isinstance(member := getattr(self, name), kind):
             raise AttributeError(f"{name!r} of {self._get_name()} is not a {noun}")
         return member
@@ -139,7 +139,7 @@ class Tree:
         """The module at a dotted path."""
         module = self
         for name in target.split(".") if target else ():
-            module = module._member(name, Tree, "Module")
+            module = module.__member(name, Tree, "Module")
         return module
 
     def set_submodule(self, target: str, module: Tree, strict: bool = False) -> None:
@@ -155,7 +155,7 @@ class Tree:
     def get_parameter(self, target: str) -> Parameter:
         """The parameter at a dotted path."""
         path, _, name = target.rpartition(".")
-        parameter: Parameter = self.get_submodule(path)._member(name, Parameter, "Parameter")
+        parameter: Parameter = self.get_submodule(path).__member(name, Parameter, "Parameter")
         return parameter
 
     def get_buffer(self, target: str) -> Tensor:
