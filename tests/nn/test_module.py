@@ -6,6 +6,7 @@ import pickle
 import warnings
 import weakref
 from collections import OrderedDict
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -431,7 +432,7 @@ def test_a_compiled_module_stands_for_the_original_and_is_never_stale():
 def test_both_ways_of_compiling_fuse():
     def calls(m):
         with gt.profile() as profile:
-            m(gt.tensor([1, 4]))
+            m(gt.ones(1 << 18, dtype=gt.int64))  # the CPU fuses only large tensors
         return sum(row.calls for row in profile.rows)
 
     in_place = model()
@@ -464,3 +465,11 @@ def test_a_subclass_of_a_stateless_module_keeps_its_constructor():
         note: str
 
     assert repr(Mine(0)) == "Mine(start_dim=0, end_dim=-1)"
+
+
+def test_the_example_in_the_docs(tmp_path, monkeypatch, capsys):
+    page = (Path(__file__).parents[2] / "docs" / "models.md").read_text("utf-8")
+    code = page.split("```")[1].removeprefix("python")
+    monkeypatch.chdir(tmp_path)
+    exec(code, {})
+    assert capsys.readouterr().out == code.rpartition("  # ")[2]

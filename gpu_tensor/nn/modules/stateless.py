@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
+from operator import attrgetter
 from typing import Any, ClassVar, dataclass_transform
 
 from gpu_tensor.nn.modules.module import Module
@@ -72,9 +73,17 @@ def _constructor(defaults: dict[str, Any]) -> Callable[..., None]:
 
 
 def _forward(function: Callable[..., Any], settings: list[str]) -> Callable[..., Any]:
-    names = [name for name in inspect.signature(function).parameters if name in settings]
+    parameters = list(inspect.signature(function).parameters.values())
+    names = [each.name for each in parameters if each.name in settings]
+    positional = [each.name for each in parameters if each.kind is each.POSITIONAL_OR_KEYWORD]
+    # Ops are quicker without keywords. With this many inputs, the settings can follow them.
+    starts = (i for i in range(len(positional)) if positional[i : i + len(names)] == names)
+    input_count = next(starts, None) if names else None
+    values_of = attrgetter(*names) if len(names) > 1 else lambda x: (getattr(x, names[0]),)
 
     def forward(self: Stateless, /, *inputs: Any, **keywords: Any) -> Any:
+        if len(inputs) == input_count and not keywords:
+            return function(*inputs, *values_of(self))
         for name in names:
             keywords[name] = getattr(self, name)
         return function(*inputs, **keywords)
