@@ -46,7 +46,7 @@ def _measured(case, family, contenders, machine, rounds):
     for _ in range(rounds):
         trial.time_peers(BATCHES)
         trial.time_ours(BATCHES)
-    figures = trial.figures()
+    figures = trial.figures(min)  # of so few batches, the median is often a disturbed one
     trial.close()
     return {"name": case.name, **figures}
 

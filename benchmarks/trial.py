@@ -125,12 +125,12 @@ class Trial:
             self._attempt(OURS, partial(self.entrants[OURS].time_batches, batches))
         return self.entrants[OURS].times[-1] if OURS in self.entrants else 0
 
-    def figures(self):
+    def figures(self, typical=median):
         timed = {name: each for name, each in sorted(self.entrants.items()) if each.times}
         result_bytes = self.workload.case.result_bytes
         return {
-            "seconds": {name: median(each.times) for name, each in timed.items()},
-            "host_seconds": {name: median(each.host_times) for name, each in timed.items()},
+            "seconds": {name: typical(each.times) for name, each in timed.items()},
+            "host_seconds": {name: typical(each.host_times) for name, each in timed.items()},
             "error": self.errors,
             "extra_bytes": {name: max(0, peak - result_bytes) for name, peak in self.peaks.items()},
             "notes": self.notes,
