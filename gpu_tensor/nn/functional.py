@@ -54,6 +54,7 @@ from gpu_tensor.nn.losses import (
     mse_loss,
     smooth_l1_loss,
 )
+from gpu_tensor.nn.multi_head import multi_head_attention_forward
 from gpu_tensor.nn.sdpa import scaled_dot_product_attention
 from gpu_tensor.ops.activations import hardshrink, prelu
 from gpu_tensor.ops.norms import cosine_similarity, pairwise_distance
@@ -104,6 +105,7 @@ __all__ = [
     "logsigmoid",
     "mish",
     "mse_loss",
+    "multi_head_attention_forward",
     "nll_loss",
     "normalize",
     "one_hot",

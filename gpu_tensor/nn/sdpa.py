@@ -132,14 +132,19 @@ def _after_moving(
     return scaled_dot_product_attention(query, key, value, mask, 0.0, is_causal, scale, is_grouped)
 
 
-def _attended(
-    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scale: float, dropout_p: float
-) -> Tensor:
+def masked_scores(query: Tensor, key: Tensor, mask: Tensor | None, scale: float) -> Tensor:
     scores = matmul.multiply(_OP, query, key.mT, alpha=scale)
     if mask is not None and mask._spec.dtype is dtypes.bool_:
         pointwise.choose(mask, scores, -math.inf, scores)
     elif mask is not None:
         scores += mask
+    return scores
+
+
+def _attended(
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scale: float, dropout_p: float
+) -> Tensor:
+    scores = masked_scores(query, key, mask, scale)
     weights = dropout(softmax(scores, -1), dropout_p, inplace=True)
     result = matmul.multiply(_OP, weights, value)
     # A query that sees no key gives zeros, not softmax's NaN.

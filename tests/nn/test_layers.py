@@ -1,7 +1,6 @@
 """Norms, activations, dropout and losses as modules, beside PyTorch's."""
 
 import inspect
-import pickle
 
 import pytest
 import torch
@@ -9,6 +8,7 @@ import torch
 import gpu_tensor as gt
 from gpu_tensor import nn
 from gpu_tensor.nn.modules import activation
+from tests.nn.twins import assert_close, assert_same_state, ours, twins
 
 NEEDS_ARGUMENTS = {"Threshold", "Softmax", "Softmin", "LogSoftmax", "GLU"}
 LAYERS = [
@@ -36,32 +36,6 @@ LAYERS = [
     ("InstanceNorm2d", (4,), {"affine": True, "track_running_stats": True}, (2, 4, 3, 5)),
     ("InstanceNorm3d", (4,), {"affine": True}, (4, 3, 2, 2)),
 ]
-
-
-def ours(tensor):
-    return gt.tensor(tensor.detach().numpy())
-
-
-def assert_close(got, wanted):
-    torch.testing.assert_close(torch.from_numpy(got.cpu().numpy().copy()), wanted.detach())
-
-
-def assert_same_state(layer, reference):
-    state, wanted = layer.state_dict(), reference.state_dict()
-    assert list(state) == list(wanted)
-    for key in wanted:
-        assert_close(state[key], wanted[key])
-
-
-def twins(name, *arguments, **options):
-    """Our layer, after a trip through pickle, and PyTorch's, with the same random weights."""
-    layer, reference = (getattr(each, name)(*arguments, **options) for each in (nn, torch.nn))
-    assert repr(layer) == repr(reference)
-    torch.manual_seed(0)
-    for parameter in reference.parameters():
-        parameter.data.normal_(0, 0.5)
-    layer.load_state_dict({key: ours(value) for key, value in reference.state_dict().items()})
-    return pickle.loads(pickle.dumps(layer)), reference
 
 
 @pytest.mark.parametrize(("name", "arguments", "options", "shape"), LAYERS)
@@ -94,7 +68,7 @@ def test_a_layer_starts_trains_and_evaluates_as_pytorchs(name, arguments, option
     ],
 )
 def test_a_layer_of_two_tensors_is_pytorchs(name, options):
-    own = {key: ours(x) if torch.is_tensor(x) else x for key, x in options.items()}
+    own = {key: ours(x) for key, x in options.items()}
     layer, reference = getattr(nn, name)(**own), getattr(torch.nn, name)(**options)
     assert list(inspect.signature(type(layer)).parameters) == list(
         inspect.signature(type(reference)).parameters

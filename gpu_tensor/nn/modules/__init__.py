@@ -2,6 +2,7 @@
 # ruff: noqa: F403
 
 from gpu_tensor.nn.modules.activation import *
+from gpu_tensor.nn.modules.attention import *
 from gpu_tensor.nn.modules.batchnorm import *
 from gpu_tensor.nn.modules.container import *
 from gpu_tensor.nn.modules.conv import *
@@ -14,4 +15,5 @@ from gpu_tensor.nn.modules.loss import *
 from gpu_tensor.nn.modules.module import *
 from gpu_tensor.nn.modules.normalization import *
 from gpu_tensor.nn.modules.sparse import *
+from gpu_tensor.nn.modules.transformer import *
 from gpu_tensor.nn.parameter import *

@@ -6,6 +6,7 @@ from gpu_tensor import dtypes
 from gpu_tensor._tensor import Tensor
 from gpu_tensor.devices import DeviceLike
 from gpu_tensor.nn import functional as F
+from gpu_tensor.nn.modules.attention import MultiheadAttention as MultiheadAttention
 from gpu_tensor.nn.modules.module import Module
 from gpu_tensor.nn.modules.stateless import Stateless
 from gpu_tensor.nn.parameter import Parameter
