@@ -1,14 +1,43 @@
 """A light tensor library with PyTorch's semantics, on its own CUDA kernels or on NumPy."""
 
-from math import inf, nan, pi
+from math import e, inf, nan, pi
 
-from gpu_tensor import backends, cuda, fft, linalg, nn, special, testing
+from gpu_tensor import backends, compat, cuda, fft, linalg, nn, special, testing
 from gpu_tensor._tensor import Tensor, is_tensor
 from gpu_tensor.backends.cpu.threads import get_num_threads, set_num_threads
 from gpu_tensor.base import Size
 from gpu_tensor.compat.absent import explainer
-from gpu_tensor.compat.gradients import inference_mode, is_grad_enabled, no_grad, set_grad_enabled
-from gpu_tensor.compat.typed import BoolTensor, DoubleTensor, FloatTensor, IntTensor, LongTensor
+from gpu_tensor.compat.autocast import (
+    autocast,
+    clear_autocast_cache,
+    get_autocast_dtype,
+    get_autocast_gpu_dtype,
+    is_autocast_cache_enabled,
+    is_autocast_enabled,
+    set_autocast_dtype,
+    set_autocast_enabled,
+)
+from gpu_tensor.compat.gradients import (
+    enable_grad,
+    inference_mode,
+    is_grad_enabled,
+    no_grad,
+    set_grad_enabled,
+)
+from gpu_tensor.compat.queries import SymInt, _assert, _check
+from gpu_tensor.compat.storage import UntypedStorage
+from gpu_tensor.compat.typed import (
+    BFloat16Tensor,
+    BoolTensor,
+    ByteTensor,
+    DoubleTensor,
+    FloatTensor,
+    HalfTensor,
+    IntTensor,
+    LongTensor,
+    set_default_tensor_type,
+)
+from gpu_tensor.core.errors import OutOfMemoryError
 from gpu_tensor.core.settings import (
     get_default_dtype,
     get_float32_matmul_precision,
@@ -153,7 +182,14 @@ from gpu_tensor.ops.matmul import addmm, baddbmm, bmm, cross, dot, matmul, mm, m
 from gpu_tensor.ops.matrices import block_diag, diag_embed, kron, tril_indices, triu_indices
 from gpu_tensor.ops.nan_statistics import nanmax, nanmin, nanstd, nanvar
 from gpu_tensor.ops.norms import cosine_similarity, norm, pairwise_distance
-from gpu_tensor.ops.options import contiguous_format, preserve_format, strided
+from gpu_tensor.ops.options import (
+    channels_last,
+    channels_last_3d,
+    contiguous_format,
+    memory_format,
+    preserve_format,
+    strided,
+)
 from gpu_tensor.ops.order_statistics import kthvalue, median, mode, nanmedian, nanquantile, quantile
 from gpu_tensor.ops.pointwise import (
     abs,
@@ -290,6 +326,8 @@ from gpu_tensor.ops.windows import blackman_window, hamming_window, hann_window,
 from gpu_tensor.random import (
     Generator,
     bernoulli,
+    default_generator,
+    get_rng_state,
     initial_seed,
     manual_seed,
     multinomial,
@@ -301,6 +339,8 @@ from gpu_tensor.random import (
     randn,
     randn_like,
     randperm,
+    seed,
+    set_rng_state,
 )
 
 __version__ = "0.1.0"
@@ -315,7 +355,24 @@ negative, subtract, greater, greater_equal = neg, sub, gt, ge
 less, less_equal, not_equal, moveaxis = lt, le, ne, movedim
 swapdims, ger, concatenate, row_stack = transpose, outer, cat, vstack
 trapz, newaxis = trapezoid, None
-__getattr__ = explainer(__name__, deferred=("array_api",))
+legacy_contiguous_format, _assert_async = contiguous_format, _check
+
+__path__.append(compat.NAMESPACES)
+__getattr__ = explainer(
+    __name__,
+    deferred=(
+        *("array_api", "amp", "autograd", "compiler", "distributed", "fx", "jit", "onnx"),
+        *("multiprocessing", "profiler", "types", "utils", "version", "_dynamo", "_inductor"),
+    ),
+)
+
+
+def load_ipython_extension(ipython: object) -> None:
+    """`%load_ext gpu_tensor` makes `import torch` give this package."""
+    from gpu_tensor.compat.alias import install
+
+    install()
+
 
 __all__ = [
     "clone",
@@ -382,6 +439,13 @@ __all__ = [
     "profile",
     "set_printoptions",
     "printoptions",
+    "get_rng_state", "set_rng_state", "seed", "default_generator",
+    "autocast", "is_autocast_enabled", "set_autocast_enabled", "get_autocast_dtype",
+    "set_autocast_dtype", "get_autocast_gpu_dtype", "is_autocast_cache_enabled",
+    "clear_autocast_cache",
+    "channels_last", "channels_last_3d", "legacy_contiguous_format", "memory_format", "e",
+    "HalfTensor", "BFloat16Tensor", "ByteTensor", "set_default_tensor_type", "UntypedStorage",
+    "SymInt", "OutOfMemoryError", "_assert", "_assert_async", "_check", "enable_grad",
     "no_grad", "inference_mode", "set_grad_enabled", "is_grad_enabled",
     "get_default_dtype", "set_default_dtype", "get_float32_matmul_precision",
     "set_float32_matmul_precision",

@@ -10,7 +10,7 @@ import numpy as np
 
 from gpu_tensor import base, devices, dtypes, random
 from gpu_tensor.base import Size, TensorBase, rebind
-from gpu_tensor.compat import typed
+from gpu_tensor.compat import queries, storage, typed
 from gpu_tensor.compat.size import SizeProperty, axis_of, element_count
 from gpu_tensor.core import operators, recording, settings
 from gpu_tensor.core.stand_ins import StandInError
@@ -50,7 +50,13 @@ from gpu_tensor.ops import matmul as matmul_ops
 from gpu_tensor.ops import softmax as softmax_ops
 from gpu_tensor.ops.elementwise import infix, infix_forms
 from gpu_tensor.ops.linalg import older
-from gpu_tensor.ops.options import NO_AUTOGRAD, contiguous_format, memory_format
+from gpu_tensor.ops.options import (
+    NO_AUTOGRAD,
+    contiguous_format,
+    is_in_format,
+    memory_format,
+    strided,
+)
 from gpu_tensor.ops.writing import rebinding, with_inplace
 
 _ARRAY_API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
@@ -85,7 +91,12 @@ class Tensor(TensorBase):
     @property
     def is_cuda(self) -> builtins.bool:
         """Whether the elements are on a GPU."""
-        return self._spec.device is not devices.CPU
+        return self._spec.device.type == "cuda"
+
+    @property
+    def is_meta(self) -> builtins.bool:
+        """Whether there are no elements, only a shape and a dtype."""
+        return self._spec.device is devices.META
 
     @property
     def is_cpu(self) -> builtins.bool:
@@ -158,9 +169,9 @@ class Tensor(TensorBase):
         return self._spec.backend.address(self)
 
     def is_contiguous(self, memory_format: memory_format = contiguous_format) -> builtins.bool:
-        """Whether the elements lie in row-major order without gaps."""
+        """Whether the elements lie in that order, by default row-major, without gaps."""
         if memory_format is not contiguous_format:
-            raise RuntimeError(f"is_contiguous: memory_format {memory_format!r} is not supported")
+            return is_in_format("is_contiguous", self._spec, memory_format)
         return self._spec.is_contiguous
 
     def type_as(self, other: Tensor) -> Tensor:
@@ -303,6 +314,18 @@ class Tensor(TensorBase):
     real = property(complex_numbers.real, complex_numbers.set_real)
     imag = property(complex_numbers.imag, complex_numbers.set_imag)
     data = property(views.detach, rebind)
+
+    layout = queries.constant(strided, "Always `strided`.")
+    is_sparse = is_nested = is_quantized = is_mps = queries.constant(False, "Always False.")
+    grad = grad_fn = queries.constant(None, "Always None.")
+    is_leaf = queries.constant(True, "Always True.")
+    detach_ = queries.itself("detach_", "it has no history")
+    to_dense = queries.itself("to_dense", "all are dense")
+    to_sparse = queries.itself("to_sparse", "it stays dense")
+    pin_memory = queries.itself("pin_memory", "its memory stays as it is")
+    get_device = queries.get_device
+    untyped_storage = storage.untyped_storage
+    new = typed.new
 
     clone = casting.clone
     to = casting.to

@@ -125,6 +125,7 @@ class TensorBase:
     _offset: int  # bytes from the start of the storage
     _array: Any  # the backend's handle on the elements: a NumPy array or a device address
     _origin: Any  # set in place of the storage and the array while the values are pending
+    _is_parameter: ClassVar[bool] = False
 
 
 # The layers below `_tensor` take the name from here. To mypy it is the class with the methods.

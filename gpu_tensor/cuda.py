@@ -2,35 +2,49 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import os
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
-from typing import Any
+from typing import Any, NamedTuple
 
-from gpu_tensor import devices
+from gpu_tensor import compat, devices, dtypes
 from gpu_tensor.backends import registry
 from gpu_tensor.backends.cuda.runtime import discovery
 from gpu_tensor.backends.interface import GpuBackend
+from gpu_tensor.base import Tensor
+from gpu_tensor.compat.absent import explainer
+from gpu_tensor.compat.typed import typed_class
 from gpu_tensor.core import recording
 from gpu_tensor.core.errors import OutOfMemoryError
 from gpu_tensor.core.recording import Uncapturable, refuse_in_capture
 from gpu_tensor.devices import DeviceLike
 from gpu_tensor.graphs import CUDAGraph, graph, graph_pool_handle, is_current_stream_capturing
+from gpu_tensor.random import get_rng_state, initial_seed, set_rng_state
 from gpu_tensor.random import manual_seed as _seed_generator
 
 __all__ = [
     "is_available", "device_count", "current_device", "set_device", "device", "get_device_name",
     "get_device_capability", "is_bf16_supported", "synchronize", "manual_seed", "manual_seed_all",
     "memory_allocated", "max_memory_allocated", "reset_peak_memory_stats", "memory_reserved",
-    "empty_cache", "OutOfMemoryError",
+    "max_memory_reserved", "empty_cache", "OutOfMemoryError", "get_device_properties",
+    "initial_seed", "get_rng_state", "set_rng_state", "get_rng_state_all", "set_rng_state_all",
+    "FloatTensor", "HalfTensor", "BFloat16Tensor", "LongTensor",
     "Stream", "Event", "stream", "current_stream", "default_stream", "set_stream",
     "CUDAGraph", "graph", "graph_pool_handle", "is_current_stream_capturing",
 ]  # fmt: skip
+__path__ = [os.path.join(compat.NAMESPACES, "cuda_submodules")]
+__getattr__ = explainer(__name__, deferred=("amp",))
+
+FloatTensor = typed_class(dtypes.float32, is_cuda=True)
+HalfTensor = typed_class(dtypes.float16, is_cuda=True)
+BFloat16Tensor = typed_class(dtypes.bfloat16, is_cuda=True)
+LongTensor = typed_class(dtypes.int64, is_cuda=True)
 
 
 def _backend(device: DeviceLike | None) -> GpuBackend:
     recording.settle()  # work that a compiled function holds back belongs before this call
     place = devices.resolve("cuda" if device is None else device)
-    if place is devices.CPU:
+    if place.type != "cuda":
         raise ValueError(f"expected a CUDA device, not {device!r}")
     return registry.gpu_backend(place)
 
@@ -86,6 +100,21 @@ def get_device_capability(device: DeviceLike | None = None) -> tuple[int, int]:
     return divmod(_backend(device).gpu.capability, 10)
 
 
+class _Properties(NamedTuple):
+    name: str
+    major: int
+    minor: int
+    total_memory: int
+    multi_processor_count: int
+
+
+def get_device_properties(device: DeviceLike | None = None) -> _Properties:
+    """A GPU's `name`, `major`, `minor`, `total_memory` and `multi_processor_count`."""
+    with _selected(device) as backend:
+        gpu, memory = backend.gpu, backend.pools.device_bytes()
+    return _Properties(gpu.name, *divmod(gpu.capability, 10), memory, gpu.multiprocessors)
+
+
 def is_bf16_supported(including_emulation: bool = True) -> bool:
     """bfloat16 works on every supported GPU, but before sm_80 without tensor cores."""
     return get_device_capability() >= (8, 0) or including_emulation
@@ -102,6 +131,17 @@ def manual_seed(seed: int) -> None:
 
 
 manual_seed_all = manual_seed
+
+
+def get_rng_state_all() -> list[Tensor]:
+    """`get_rng_state`, once for each GPU."""
+    return [get_rng_state() for _ in range(device_count())]
+
+
+def set_rng_state_all(new_states: Iterable[Tensor]) -> None:
+    """Takes what `get_rng_state_all` gives."""
+    for state in new_states:
+        set_rng_state(state)
 
 
 def _pool_bytes(device: DeviceLike | None, count: Callable[[GpuBackend], int]) -> int:
@@ -123,14 +163,20 @@ def max_memory_allocated(device: DeviceLike | None = None) -> int:
 
 
 def reset_peak_memory_stats(device: DeviceLike | None = None) -> None:
-    """Starts `max_memory_allocated` again from what is in use now."""
+    """Starts `max_memory_allocated` and `max_memory_reserved` again from the present."""
     with _selected(device) as backend:
         backend.pools.peak_bytes = backend.pools.used_bytes()
+        backend.pools.peak_reserved_bytes = 0
 
 
 def memory_reserved(device: DeviceLike | None = None) -> int:
     """The bytes that the pools hold on a GPU, in use or not."""
     return _pool_bytes(device, lambda gpu: gpu.pools.reserved_bytes())
+
+
+def max_memory_reserved(device: DeviceLike | None = None) -> int:
+    """The most that `memory_reserved` has been, now or when memory was given back."""
+    return _pool_bytes(device, lambda x: max(x.pools.reserved_bytes(), x.pools.peak_reserved_bytes))
 
 
 def empty_cache() -> None:

@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import os
 import re
+import threading
 import warnings
 from functools import cache
 from typing import Any, ClassVar
 
 from gpu_tensor.backends.cuda.runtime import discovery
 
-_NAME = re.compile(r"(cpu|cuda)(?::(0|[1-9][0-9]{0,2}))?")
+_NAME = re.compile(r"(cpu|cuda|meta)(?::(0|[1-9][0-9]{0,2}))?")
 
 
 class device:
-    """A place: "cpu", "cuda" or "cuda:N". Each is one object, so they compare by identity."""
+    """A place: "cpu", "cuda", "cuda:N" or "meta". As a context, this thread's default device.
+
+    Each is one object, so they compare by identity.
+    """
 
     __slots__ = ("type", "index")
     _known: ClassVar[dict[str, device]] = {}
@@ -30,7 +34,8 @@ class device:
             return cls._known[name]
         match = _NAME.fullmatch(name)
         if match is None:
-            raise RuntimeError(f"unknown device {name!r}; there are 'cpu', 'cuda' and 'cuda:N'")
+            known = "'cpu', 'cuda', 'cuda:N' and 'meta'"
+            raise RuntimeError(f"unknown device {name!r}; there are {known}")
         self = super().__new__(cls)
         self.type, self.index = match[1], None if match[2] is None else int(match[2])
         return cls._known.setdefault(name, self)
@@ -45,22 +50,35 @@ class device:
     def __reduce__(self) -> tuple[Any, ...]:
         return device, (str(self),)
 
+    def __enter__(self) -> device:
+        _entered.setdefault(threading.get_ident(), []).append(_usable(self))
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        contexts = _entered[threading.get_ident()]
+        contexts.pop()
+        if not contexts:
+            del _entered[threading.get_ident()]
+
 
 DeviceLike = device | str | int
 CPU = device("cpu")
+META = device("meta")
 
 _chosen_default: device | None = None
+_entered: dict[int, list[device]] = {}  # the contexts of each thread that is in one
 
 
 def resolve(name: DeviceLike | None) -> device:
     """The device that a tensor made with `device=name` lives on; raises if it is unusable."""
     if name is None:
-        name = _chosen_default or _automatic_default()
+        contexts = _entered.get(threading.get_ident()) if _entered else None
+        name = contexts[-1] if contexts else _chosen_default or _automatic_default()
     if name is CPU:
         return CPU
     wanted = device(name)
-    if wanted.type == "cpu":
-        return CPU
+    if wanted.type != "cuda":
+        return CPU if wanted.type == "cpu" else META
     return device("cuda", discovery.usable_index(wanted.index))
 
 

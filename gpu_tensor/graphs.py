@@ -16,6 +16,7 @@ from gpu_tensor.core.caching import planned
 from gpu_tensor.core.capture import Capture
 from gpu_tensor.core.recording import (
     Uncapturable,
+    kept_casts,
     recordings,
     refuse_in_capture,
     settle_where,
@@ -125,6 +126,8 @@ class CUDAGraph:
         """Runs the captured ops on the current stream, with the values now in their tensors."""
         refuse_in_capture(Uncapturable.NESTING)
         self._captured("replay")
+        if kept_casts:
+            kept_casts.clear()
         replay = self._replay
         if replay and recordings:
             settle_where(lambda tape: True)

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import operator
 import os
+import struct
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, Literal
 
 from gpu_tensor import devices, dtypes
@@ -33,6 +35,7 @@ from gpu_tensor.ops.casting import cast
 from gpu_tensor.ops.complex_numbers import view_as_complex, view_as_real
 from gpu_tensor.ops.creation import factories, like_spec, new_spec
 from gpu_tensor.ops.elementwise import apply
+from gpu_tensor.ops.from_data import tensor
 from gpu_tensor.ops.gathering import gather
 from gpu_tensor.ops.options import memory_format
 from gpu_tensor.ops.promotion import nearest_held
@@ -45,6 +48,7 @@ _WORDS_PER_COUNTER = 4
 # Of the 2^64 words, those left over after whole runs of a range make its low numbers more likely.
 _NEGLIGIBLE_SURPLUS = 2**32
 _SPARE_KEYS = 0x243F6A8885A308D3, 0x13198A2E03707344  # digits of pi
+_STATE = struct.Struct("<QQ")  # the seed and the counter
 _counter_lock = threading.Lock()
 
 
@@ -75,6 +79,30 @@ class Generator:
 
     def initial_seed(self) -> int:
         return self._seed
+
+    def get_state(self) -> Tensor:
+        """The stream and the place in it, as 16 bytes on the CPU."""
+        refuse_in_capture(Uncapturable.SEEDING)
+        with _counter_lock:
+            state = _STATE.pack(self._seed, self._counter)
+        return tensor(list(state), dtype=dtypes.uint8, device="cpu")
+
+    def set_state(self, new_state: Tensor) -> Generator:
+        """Goes on from where `get_state` was called."""
+        refuse_in_capture(Uncapturable.SEEDING)
+        if not isinstance(new_state, Tensor) or new_state.dtype is not dtypes.uint8:
+            raise TypeError("set_state: expected the uint8 tensor that get_state gives")
+        if new_state.shape != (_STATE.size,):
+            raise RuntimeError(
+                f"set_state: a state is {_STATE.size} bytes, not of shape {tuple(new_state.shape)};"
+                " PyTorch's generators have other numbers, and other states"
+            )
+        seed, counter = _STATE.unpack(bytes(new_state.tolist()))
+        if counter >= 2**62:  # no stream gets there
+            raise RuntimeError("set_state: these bytes are not a generator's state")
+        with _counter_lock:
+            self._seed, self._counter = seed, counter
+        return self
 
     def _reserve(self, count: int) -> tuple[int, int]:
         """The key, as a signed number, and the first counter for `count` elements."""
@@ -116,6 +144,32 @@ def manual_seed(seed: int) -> Generator:
 def initial_seed() -> int:
     """The default generator's seed."""
     return default_generator.initial_seed()
+
+
+def seed() -> int:
+    """Gives the default generator a seed that the operating system chooses."""
+    return default_generator.seed()
+
+
+def get_rng_state(device: DeviceLike | None = None) -> Tensor:
+    """The state of the default generator, which all devices share."""
+    return default_generator.get_state()
+
+
+def set_rng_state(new_state: Tensor, device: DeviceLike | None = None) -> None:
+    """Takes the default generator back to a state."""
+    default_generator.set_state(new_state)
+
+
+@contextmanager
+def fork_rng(devices: object = None, enabled: bool = True, **options: object) -> Iterator[None]:
+    """A context after which the default generator is where it was before."""
+    state = get_rng_state()
+    try:
+        yield
+    finally:
+        if enabled:
+            set_rng_state(state)
 
 
 @planned

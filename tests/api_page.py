@@ -36,7 +36,8 @@ are `requires_grad=False`, `pin_memory=False`, `layout=strided` and, for a rando
 
 - **Dtypes:** `bool`, `uint8`, `int8`, `int16` (`short`), `int32` (`int`), `int64` (`long`),
   `float16` (`half`), `bfloat16`, `float32` (`float`), `float64` (`double`).
-- **Constants:** `inf`, `nan`, `pi`, `newaxis`, `contiguous_format`, `preserve_format`, `strided`.
+- **Constants:** `inf`, `nan`, `pi`, `e`, `newaxis`, `strided`, `default_generator`, and the
+  memory formats `contiguous_format`, `preserve_format`, `channels_last` and `channels_last_3d`.
 - **Operators:** `+ - * / // % ** @ & | ^ ~ << >>`, reflected and in place, and the comparisons.
 - **Indexing**, to read and to write: ints, slices, `None`, `...`, lists, index tensors and masks.
 """
@@ -71,7 +72,7 @@ def _title(value):
 def text():
     sections = {title: [] for title in (*TITLES.values(), OTHER)}
     for name in gt.__all__:
-        if callable(value := getattr(gt, name)):
+        if callable(value := getattr(gt, name)) and not name.startswith("_"):
             marks = [mark for mark in ("", "_") if hasattr(gt.Tensor, name + mark)]
             mark = f"**m{marks[-1]}** " if marks and not inspect.isclass(value) else ""
             sections[_title(value)].append(_row(name, value, mark))

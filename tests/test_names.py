@@ -12,8 +12,9 @@ import gpu_tensor as gt
 
 # Besides the names in each module's __all__.
 SAME_MEANING = {
-    *("_tensor", "_tensor.Tensor", "backends.cpu", "backends.cuda", "backends.cuda.matmul"),
-    "backends.cuda.preferred_blas_library",
+    *("_tensor", "_tensor.Tensor", "backends.cpu", "backends.cuda"),
+    *("backends.cudnn", "backends.mkldnn", "backends.mps"),
+    *("random.seed", "random.get_rng_state", "random.set_rng_state", "random.fork_rng"),
     *("random", "random.Generator", "random.default_generator"),
     *("random.initial_seed", "random.manual_seed", "testing.assert_close"),
 }
@@ -35,6 +36,8 @@ def member(module, name):
 def shared_names(ours, theirs):
     for name in names_in(ours) & names_in(theirs):
         own, other = member(ours, name), member(theirs, name)
+        if (getattr(own, "__file__", None) or "").startswith(gt.compat.NAMESPACES):
+            continue  # all that is there is PyTorch's
         path = f"{ours.__name__}.{name}".removeprefix("gpu_tensor.")
         if path in LAID_OUT_AS_PYTORCHS:
             continue

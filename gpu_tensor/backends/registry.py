@@ -5,7 +5,7 @@ from functools import cache
 from gpu_tensor.backends.cuda.runtime import discovery
 from gpu_tensor.backends.interface import Backend, GpuBackend
 from gpu_tensor.base import Spec
-from gpu_tensor.devices import CPU, device
+from gpu_tensor.devices import CPU, META, device
 
 gpu_backends: dict[device, GpuBackend] = {}  # of the GPUs that have been asked about
 
@@ -21,6 +21,10 @@ def gpu_backend(place: device) -> GpuBackend:
 
 @cache
 def backend_of(place: device) -> Backend:
+    if place is META:
+        from gpu_tensor.backends.meta import MetaBackend
+
+        return MetaBackend()
     if place is not CPU:
         return gpu_backend(place)
     from gpu_tensor.backends.cpu.backend import CpuBackend

@@ -1,33 +1,131 @@
 """PyTorch's names that gpu_tensor lacks on purpose, and why."""
 
+import sys
 from collections.abc import Callable
 from importlib import import_module
-from typing import Any
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any, NoReturn
 
+from gpu_tensor.base import TensorBase
 from gpu_tensor.ops.options import NO_AUTOGRAD
 
-_NO_COMPLEX32 = "the complex dtypes are complex64 and complex128"
+NO_OPTIMISERS = f"there are no optimisers, as {NO_AUTOGRAD}"
+NO_DISTRIBUTED = "gpu_tensor has no distributed computing; run one process for each GPU"
+NO_LOADERS = "gpu_tensor has no data loaders; batch with a loop, `split` or `stack`"
+NO_TORCHSCRIPT = "gpu_tensor has no TorchScript or export; models run as Python"
 _NO_SPARSE = "gpu_tensor has only dense, unquantised tensors"
+_NO_RECURRENT = "gpu_tensor has no recurrent layers"
+_NO_HUB = "gpu_tensor downloads nothing; fetch the file, and open it with `load`"
 
-_REASONS = {
-    name: reason
-    for reason, names in {
-        NO_AUTOGRAD: "autograd optim enable_grad func",
-        _NO_COMPLEX32: "complex32 chalf",
-        "gpu_tensor has only the contiguous memory format": "channels_last channels_last_3d",
-        _NO_SPARSE: "sparse sparse_coo_tensor quantization qint8 quint8",
-    }.items()
-    for name in names.split()
-}
+
+def _by_name(names_by_reason: dict[str, str]) -> dict[str, str]:
+    return {name: reason for reason, names in names_by_reason.items() for name in names.split()}
+
+
+_REASONS = _by_name(
+    {
+        NO_AUTOGRAD: "func vmap Tensor.register_hook Tensor.retain_grad",
+        NO_DISTRIBUTED: "nn.DataParallel cuda.nccl Tensor.share_memory_",
+        NO_TORCHSCRIPT: "export jit.load jit.save fx.symbolic_trace fx.Tracer fx.GraphModule",
+        _NO_RECURRENT: "nn.RNN nn.LSTM nn.GRU nn.RNNCell nn.LSTMCell nn.GRUCell nn.RNNBase",
+        _NO_SPARSE: "sparse sparse_coo sparse_csr sparse_coo_tensor sparse_csr_tensor ao "
+        "quantization quantize_per_tensor quantize_per_channel qint8 quint8 qint32 nn.quantized "
+        "Tensor.coalesce Tensor.indices Tensor.values Tensor.to_sparse_csr Tensor.dequantize "
+        "Tensor.int_repr",
+        "the complex dtypes are complex64 and complex128": "complex32 chalf Tensor.chalf",
+        "the only unsigned dtype is uint8": "uint16 uint32 uint64",
+        "gpu_tensor cannot load PyTorch's extensions": "library utils.cpp_extension _C",
+    }
+)
+
+# Model files import these for training. So they import, and each name in them raises when called.
+_PLACEHOLDER_MODULES = _by_name(
+    {
+        NO_AUTOGRAD: "autograd",
+        NO_OPTIMISERS: "optim",
+        NO_DISTRIBUTED: "distributed nn.parallel",
+        NO_LOADERS: "utils.data",
+        NO_TORCHSCRIPT: "onnx",
+        _NO_HUB: "hub utils.model_zoo",
+        "gpu_tensor keeps no logs of training": "utils.tensorboard",
+        "use gpu_tensor.profile": "profiler",
+    }
+)
+
+
+def reason_for(path: str) -> str | None:
+    """Why a dotted name such as "gpu_tensor.nn.LSTM" is left out, if that is on purpose."""
+    return _REASONS.get(path.removeprefix("gpu_tensor."))
+
+
+def placeholder_reason(path: str) -> str | None:
+    """Why a dotted name is only a placeholder, if it is in one of the modules that hold such."""
+    within = path.removeprefix("gpu_tensor.") + "."
+    reasons = (why for name, why in _PLACEHOLDER_MODULES.items() if within.startswith(name + "."))
+    return next(reasons, None)
+
+
+class _Placeholder(type):
+    """Serves as a base class, an annotation or a default value, but cannot be called."""
+
+    _path: str
+
+    def __call__(cls, *arguments: Any, **keywords: Any) -> NoReturn:
+        raise NotImplementedError(f"{cls._path}: {placeholder_reason(cls._path)}")
+
+    def __getattr__(cls, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(f"{cls._path} has no attribute {name!r}")
+        return _placeholder(f"{cls._path}.{name}")
+
+    def __getitem__(cls, parameters: Any) -> Any:
+        return cls
+
+
+_placeholders: dict[str, _Placeholder] = {}
+
+
+def _placeholder(path: str) -> _Placeholder:
+    made = _Placeholder(path.rpartition(".")[2], (), {"_path": path})
+    return _placeholders.setdefault(path, made)
+
+
+def placeholder_module(path: str) -> ModuleType:
+    module = ModuleType(path, placeholder_reason(path))
+    spec = ModuleSpec(path, None, is_package=True)
+    vars(module).update(__spec__=spec, __path__=[], __getattr__=explainer(path))
+    return sys.modules.setdefault(path, module)
 
 
 def explainer(module: str, deferred: tuple[str, ...] = ()) -> Callable[[str], Any]:
     """A module's `__getattr__`. It imports the `deferred` submodules on first need."""
 
     def explain(name: str) -> Any:
+        path = f"{module}.{name}"
         if name in deferred:
-            return import_module(f"{module}.{name}")
-        reason = f": {_REASONS[name]}" if name in _REASONS else ""
+            return import_module(path)
+        if path.removeprefix("gpu_tensor.") in _PLACEHOLDER_MODULES:
+            return placeholder_module(path)
+        if placeholder_reason(module) and not name.startswith("__"):
+            return _placeholder(path)
+        reason = f": {reason_for(path)}" if reason_for(path) else ""
         raise AttributeError(f"module {module!r} has no attribute {name!r}{reason}")
 
     return explain
+
+
+class _AbsentMember:
+    """In place of a `Tensor.__getattr__`, which would slow down every other attribute."""
+
+    def __init__(self, message: str) -> None:
+        self._message = message
+
+    def __get__(self, tensor: object, owner: type | None = None) -> NoReturn:
+        raise AttributeError(self._message)
+
+
+for _path, _reason in _REASONS.items():
+    _owner, _, _name = _path.partition(".")
+    if _owner == "Tensor":
+        setattr(TensorBase, _name, _AbsentMember(f"Tensor has no attribute {_name!r}: {_reason}"))

@@ -4,28 +4,37 @@ from collections.abc import Callable
 from contextlib import ContextDecorator, nullcontext
 from typing import Any
 
-from gpu_tensor.ops.options import NO_AUTOGRAD
+
+class NoChange(nullcontext[None], ContextDecorator):
+    """A context and a decorator that does nothing, whatever it is given."""
+
+    def __init__(self, *arguments: Any, **keywords: Any) -> None:
+        super().__init__()
 
 
-class _NoChange(nullcontext[None], ContextDecorator):
-    pass
+def unchanged(function: Any = None, *arguments: Any, **options: Any) -> Any:
+    """A decorator that does nothing, used bare or with options."""
+    return function if callable(function) else unchanged
 
 
 def no_grad(function: Callable[..., Any] | None = None) -> Any:
     """A context and a decorator that does nothing."""
-    return function or _NoChange()
+    return function or NoChange()
+
+
+def enable_grad(function: Callable[..., Any] | None = None) -> Any:
+    """Does nothing either: it is `backward` or `requires_grad=True` that raises."""
+    return function or NoChange()
 
 
 def inference_mode(mode: bool | Callable[..., Any] = True) -> Any:
     """A context and a decorator that does nothing."""
-    return mode if callable(mode) else _NoChange()
+    return mode if callable(mode) else NoChange()
 
 
 def set_grad_enabled(mode: bool) -> Any:
-    """Accepts only False."""
-    if mode:
-        raise NotImplementedError(f"set_grad_enabled: mode cannot be True; {NO_AUTOGRAD}")
-    return _NoChange()
+    """A context and a decorator that does nothing."""
+    return NoChange()
 
 
 def is_grad_enabled() -> bool:

@@ -6,7 +6,8 @@ from typing import Any
 
 from gpu_tensor import dtypes
 from gpu_tensor.base import Size, Tensor
-from gpu_tensor.devices import CPU, DeviceLike
+from gpu_tensor.core.settings import set_default_dtype
+from gpu_tensor.devices import DeviceLike, set_default_device
 from gpu_tensor.ops import casting, creation, from_data
 from gpu_tensor.ops.arguments import number_kind
 
@@ -40,32 +41,55 @@ class _TypedTensor(type):
     """Classes such as LongTensor make a Tensor of one dtype, and recognise those on any device."""
 
     dtype: dtypes.dtype
+    is_cuda: bool
 
     def __call__(cls, *data: Any, device: DeviceLike | None = None) -> Tensor:
-        return constructed(data, cls.dtype, device)
+        return constructed(data, cls.dtype, device or ("cuda" if cls.is_cuda else None))
 
     def __instancecheck__(cls, value: object) -> bool:
-        return isinstance(value, Tensor) and value._spec.dtype is cls.dtype
+        if not isinstance(value, Tensor):
+            return False
+        return value._spec.dtype is cls.dtype and (value.is_cuda or not cls.is_cuda)
 
 
-def _typed(dtype: dtypes.dtype) -> _TypedTensor:
-    doc = f"`Tensor(...)`, with dtype {dtype.name}."
-    return _TypedTensor(_CLASS_NAMES[dtype], (), {"dtype": dtype, "__doc__": doc})
+def typed_class(dtype: dtypes.dtype, is_cuda: bool = False) -> _TypedTensor:
+    doc = f"`Tensor(...)`, with dtype {dtype.name}{', on a GPU' * is_cuda}."
+    members = {"dtype": dtype, "is_cuda": is_cuda, "__doc__": doc}
+    return _TypedTensor(_CLASS_NAMES[dtype], (), members)
 
 
-FloatTensor = _typed(dtypes.float32)
-DoubleTensor = _typed(dtypes.float64)
-LongTensor = _typed(dtypes.int64)
-IntTensor = _typed(dtypes.int32)
-BoolTensor = _typed(dtypes.bool_)
+FloatTensor = typed_class(dtypes.float32)
+DoubleTensor = typed_class(dtypes.float64)
+LongTensor = typed_class(dtypes.int64)
+IntTensor = typed_class(dtypes.int32)
+BoolTensor = typed_class(dtypes.bool_)
+HalfTensor = typed_class(dtypes.float16)
+BFloat16Tensor = typed_class(dtypes.bfloat16)
+ByteTensor = typed_class(dtypes.uint8)
+
+
+def new(input: Tensor, *data: Any, device: DeviceLike | None = None) -> Tensor:
+    """`Tensor(...)`, with this tensor's dtype and device."""
+    return constructed(data, input._spec.dtype, input._spec.device if device is None else device)
+
+
+def set_default_tensor_type(t: _TypedTensor, /) -> None:
+    """Sets the default dtype and device to those of a class such as `cuda.HalfTensor`."""
+    if not isinstance(t, _TypedTensor):
+        raise TypeError(f"set_default_tensor_type: expected a class such as FloatTensor, not {t!r}")
+    set_default_dtype(t.dtype)
+    set_default_device("cuda" if t.is_cuda else "cpu")
 
 
 def as_type(input: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
     """This tensor as a dtype or as a class such as LongTensor; alone, that class's name."""
     spec = input._spec
     if dtype is None:
-        return f"gpu_tensor.{'' if spec.device is CPU else 'cuda.'}{_CLASS_NAMES[spec.dtype]}"
+        return f"gpu_tensor.{'cuda.' * input.is_cuda}{_CLASS_NAMES[spec.dtype]}"
     if isinstance(dtype, str):
         named = dtypes.checked("type", _DTYPES.get(dtype.rpartition(".")[2], dtype))
         return casting.to(input, "cuda" if ".cuda." in dtype else None, named)
-    return casting.to(input, dtype=dtype.dtype if isinstance(dtype, _TypedTensor) else dtype)
+    if isinstance(dtype, _TypedTensor):
+        is_moved = dtype.is_cuda and not input.is_cuda
+        return casting.to(input, "cuda" if is_moved else None, dtype.dtype)
+    return casting.to(input, dtype=dtype)

@@ -14,7 +14,7 @@ from gpu_tensor.core.complex_work import real_form
 from gpu_tensor.core.operators import COPY
 from gpu_tensor.core.primitives import Kernel, Map, Operand, Primitive, Transfer
 from gpu_tensor.core.recording import captures, compute_pending, recordings, settle, this_thread
-from gpu_tensor.devices import CPU, device
+from gpu_tensor.devices import CPU, META, device
 from gpu_tensor.dtypes import drops_imaginary_part
 
 Result = TypeVar("Result")
@@ -152,7 +152,8 @@ def _kernel_of(primitive: Primitive) -> Kernel:
         return lambda *arguments: None
     if isinstance(primitive, Transfer):
         (source,) = primitive.tensors
-        return _prepared(result if source.device is CPU else source, primitive)
+        is_by_result = source.device is CPU or result.device is META
+        return _prepared(result if is_by_result else source, primitive)
     place = result.device
     if all(spec.device is place for spec in primitive.tensors):
         return _prepared(result, primitive)

@@ -42,3 +42,9 @@ def unsupported_dtype(op: str, given: dtype) -> NotImplementedError:
 
 def bad_index(op: str) -> Fault:
     return Fault(BadIndexError, op + ": index {value} is out of bounds for size {size}")
+
+
+NO_VALUES = (
+    "a meta tensor has no values; give its module some with "
+    "load_state_dict(..., assign=True), or new memory with to_empty()"
+)

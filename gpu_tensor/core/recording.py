@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 recordings: list[Tape] = []  # one for each thread that is in a compiled function
 captures: list[Capture] = []  # one for each thread that is capturing a graph
+# Autocast's copies of parameters, by the id of a storage. Whatever may write to it drops them.
+kept_casts: dict[int, tuple[Any, dict[Any, Any]]] = {}
 
 
 class _ThisThread(threading.local):
@@ -108,6 +110,7 @@ _lending = threading.RLock()
 def lend(storage: Any) -> object:
     """To be called before an export. The borrower must keep the result alive."""
     refuse_in_capture(Uncapturable.READING)
+    kept_casts.pop(id(storage), None)
     with _lending:
         witness = _witnesses.setdefault(id(storage), Loan(storage))
     if recordings:
@@ -118,6 +121,7 @@ def lend(storage: Any) -> object:
 def mark_foreign(storage: Any) -> None:
     """For memory that is shared for good, and so is its own witness."""
     refuse_in_capture(Uncapturable.SHARING)
+    kept_casts.pop(id(storage), None)
     _witnesses[id(storage)] = storage
     if recordings:
         settle_where(lambda tape: tape.reads_storage(storage))

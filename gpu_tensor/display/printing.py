@@ -183,14 +183,16 @@ def describe(tensor: Tensor) -> str:
     spec = tensor._spec
     notes = [] if spec.device is CPU else [f"device='{spec.device}'"]
     implied = [settings.get_default_dtype()]
-    if spec.numel == 0:
+    if tensor.is_meta:
+        notes += [f"size={spec.shape}"]
+    elif spec.numel == 0:
         notes += [] if spec.rank == 1 else [f"size={spec.shape}"]
     else:
         notes += [] if _options.edgeitems else [f"size={spec.shape}"]
         implied += [dtypes.int64, dtypes.bool_, dtypes.of_number(complex)]
     notes += [] if spec.dtype in implied else [f"dtype={spec.dtype}"]
 
-    text = _PREFIX + bracketed(tensor, len(_PREFIX))
+    text = _PREFIX + ("..." if tensor.is_meta else bracketed(tensor, len(_PREFIX)))
     column = len(text) - text.rfind("\n") + 1
     for note in notes:
         wraps = column + len(note) + 2 > _options.linewidth

@@ -27,7 +27,6 @@ from gpu_tensor.core.primitives import (
     Softmax,
     Transfer,
 )
-from gpu_tensor.devices import CPU
 from gpu_tensor.display.notebook import MONOSPACE, RULE
 
 MOST_ROWS = 1000  # past this, calls with new shapes share a row
@@ -245,7 +244,7 @@ def _observe(work: Primitive, kernel: Kernel) -> Kernel:
         seconds = perf_counter() - start
         return Timing(f"numpy_{type(work).__name__.lower()}", lambda: seconds)
 
-    gpus = [spec.device for spec in (*work.tensors, work.result) if spec.device is not CPU]
+    gpus = [spec.device for spec in (*work.tensors, work.result) if spec.device.type == "cuda"]
     timed = gpu_backend(gpus[0]).prepare_timed(work) if gpus else timed_on_host
     label, flops = _label_of(work), _flops(work)
 

@@ -8,6 +8,7 @@ from gpu_tensor import devices
 from gpu_tensor.backends.cuda.runtime import discovery
 from gpu_tensor.backends.registry import gpu_backend
 from gpu_tensor.base import Tensor
+from gpu_tensor.core.errors import NO_VALUES
 from gpu_tensor.core.stand_ins import is_writable
 from gpu_tensor.devices import CPU, DeviceLike
 from gpu_tensor.interop import capsules
@@ -19,6 +20,8 @@ _NO_WAIT = -1
 
 def device_of(tensor: Tensor) -> Device:
     """DLPack's type and number of this tensor's device."""
+    if tensor._spec.device is devices.META:
+        raise BufferError(f"__dlpack__: {NO_VALUES}")
     index = tensor._spec.device.index
     return (HOST, 0) if index is None else (CUDA, index)
 
@@ -40,7 +43,8 @@ def export(
     copy: bool | None = None,
 ) -> Any:
     """A capsule that shares this tensor's memory, ready for use on the consumer's `stream`."""
-    kind, index = dl_device or device_of(tensor)
+    own_device = device_of(tensor)
+    kind, index = dl_device or own_device
     if kind not in (HOST, CUDA):
         raise BufferError(f"__dlpack__: cannot export to DLPack device type {kind}")
     place = CPU if kind == HOST else devices.resolve(index)

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from gpu_tensor.nn import utils as utils
     from gpu_tensor.nn.modules import *  # noqa: F403
 
-_SUBMODULES = ("init", "modules", "parameter", "utils")
+_SUBMODULES = ("attention", "init", "modules", "parameter", "utils")
 _explain = explainer(__name__, deferred=_SUBMODULES)
 
 

@@ -45,6 +45,8 @@ def _sharing(kind: type[_Member], data: Tensor) -> Any:
 class Parameter(_Member):
     """A module's weight, in the memory of `data`. Its `requires_grad` is always False."""
 
+    _is_parameter = True
+
     def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Self:
         return super().__new__(cls, data)
 

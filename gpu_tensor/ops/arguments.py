@@ -10,6 +10,7 @@ import numpy as np
 
 from gpu_tensor import dtypes
 from gpu_tensor.base import Spec, Tensor
+from gpu_tensor.core.autocasting import autocast_arguments, autocasts
 from gpu_tensor.core.caching import Function, planned
 from gpu_tensor.core.errors import unsupported_dtype as unsupported_dtype
 from gpu_tensor.dtypes import dtype, finfo, iinfo
@@ -37,6 +38,8 @@ def public(op: Function) -> Function:
             if type(argument) not in NEVER_FOREIGN:
                 arguments = adopted(arguments)
                 break
+        if autocasts:
+            arguments, keywords = autocast_arguments(checked.__name__, arguments, keywords)
         try:
             if not keywords:
                 return op(*arguments)

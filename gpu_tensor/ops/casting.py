@@ -15,7 +15,13 @@ from gpu_tensor.core.recording import Uncapturable, captures, lend, recordings, 
 from gpu_tensor.core.stand_ins import stand_in_of, stand_ins
 from gpu_tensor.devices import CPU, DeviceLike
 from gpu_tensor.ops.arguments import named, public, require_no_part_dropped
-from gpu_tensor.ops.options import contiguous_format, memory_format, preserve_format, spec_like
+from gpu_tensor.ops.options import (
+    contiguous_format,
+    is_in_format,
+    memory_format,
+    preserve_format,
+    spec_like,
+)
 
 
 @planned
@@ -48,11 +54,14 @@ def clone(input: Tensor, *, memory_format: memory_format | None = None) -> Tenso
 
 
 def contiguous(input: Tensor, memory_format: memory_format = contiguous_format) -> Tensor:
-    """This tensor if it is row-major without gaps, else a copy that is."""
-    if memory_format is not contiguous_format:
-        raise RuntimeError(f"contiguous: memory_format {memory_format!r} is not supported")
+    """This tensor if it is in that order, by default row-major, without gaps; else a copy."""
     spec = input._spec
-    if spec.is_contiguous and not ((stand_ins or recordings) and _stands_in_for_gaps(input)):
+    is_ordered = spec.is_contiguous
+    if memory_format is not contiguous_format:
+        is_ordered = is_in_format("contiguous", spec, memory_format)
+        if memory_format is preserve_format and not is_ordered:
+            raise RuntimeError("contiguous: preserve_format names no order to copy into")
+    if is_ordered and not ((stand_ins or recordings) and _stands_in_for_gaps(input)):
         return input
     return _plan(spec, spec.dtype, memory_format).run(input)
 
@@ -91,8 +100,11 @@ def to(
         shrinks = dtype.itemsize < spec.dtype.itemsize  # then fewer bytes travel
         result = moved(_converted(input, dtype) if shrinks else input, place)
     spec = result._spec
-    is_ordered = memory_format in (None, preserve_format) or (
-        memory_format is contiguous_format and spec.is_contiguous
+    is_ordered = (
+        memory_format is None
+        or memory_format is preserve_format
+        or spec is spec_like("to", spec, spec.dtype, place, memory_format)
+        or (memory_format is contiguous_format and spec.is_contiguous)
     )
     is_copied_enough = not copy if result is input else spec.is_dense
     if spec.dtype is dtype and is_ordered and is_copied_enough:

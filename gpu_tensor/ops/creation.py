@@ -39,13 +39,15 @@ def new_spec(
     usual_dtype: dtypes.dtype | None = None,
 ) -> Spec:
     """The spec that a factory's keywords ask for."""
+    order = options.pop("memory_format", None) if options and op == "empty" else None
     check_options(op, options)
     if out is not None:
         if not hasattr(out, "_spec"):
             raise not_a_tensor(f"{op}: out", out)
         dtype, device = dtype or out._spec.dtype, out._spec.device if device is None else device
     dtype = dtypes.checked(op, dtype or usual_dtype or settings.get_default_dtype())
-    return kept_contiguous_spec(shape, dtype, devices.resolve(device))
+    spec = kept_contiguous_spec(shape, dtype, devices.resolve(device))
+    return spec if order is None else spec_like(op, spec, dtype, spec.device, order)
 
 
 def like_spec(

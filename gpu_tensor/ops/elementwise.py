@@ -10,6 +10,7 @@ import numpy as np
 from gpu_tensor import dtypes, layout
 from gpu_tensor.base import Spec, Tensor, spec_of
 from gpu_tensor.core import complex_operators, operators, settings
+from gpu_tensor.core.autocasting import autocast_arguments, autocasts
 from gpu_tensor.core.caching import planned_untyped
 from gpu_tensor.core.dispatch import Call, call_of, common_device
 from gpu_tensor.core.operators import READS_EXACTLY, Operator, Rule
@@ -192,6 +193,8 @@ def unary(operator: Operator, doc: str) -> Callable[..., Tensor]:
             if is_foreign(input):
                 return apply(operator, input, out=out)
             raise not_a_tensor(operator.name, input)
+        if autocasts and out is None:
+            (input,), _ = autocast_arguments(operator.name, (input,), {})
         call = _plan(operator, None, input._spec)
         return call.run(input) if call and out is None else apply(operator, input, out=out)
 
@@ -239,6 +242,8 @@ def infix_forms(operator: Operator) -> tuple[Method, Method, Method]:
     """The methods behind `tensor + other`, `other + tensor` and `tensor += other`, say."""
 
     def reflected(self: Tensor, other: Any) -> Any:
+        if autocasts:
+            (self,), _ = autocast_arguments(operator.name, (self,), {})
         return apply(operator, other, self) if is_operand(other) else NotImplemented
 
     def augmented(self: Tensor, other: Any) -> Any:

@@ -10,6 +10,7 @@ import numpy as np
 from gpu_tensor import dtypes
 from gpu_tensor.base import Spec, Tensor, contiguous_spec
 from gpu_tensor.core import operators, settings
+from gpu_tensor.core.autocasting import autocast_arguments, autocasts
 from gpu_tensor.core.caching import planned_untyped
 from gpu_tensor.core.dispatch import Call, call_filling, call_of, common_device
 from gpu_tensor.core.primitives import Matmul
@@ -147,6 +148,8 @@ def reflected_matmul(self: Tensor, other: Any) -> Any:
 def infix_matmul(self: Tensor, other: Any) -> Any:
     if not isinstance(other, Tensor):
         return _infix_on_arrays(self, other)
+    if autocasts:
+        (self, other), _ = autocast_arguments("matmul", (self, other), {})
     return _plan("matmul", self._spec, other._spec).run(self, other)
 
 

@@ -10,6 +10,7 @@ from typing import Any
 from gpu_tensor import dtypes
 from gpu_tensor.base import Spec, Tensor
 from gpu_tensor.core import operators
+from gpu_tensor.core.autocasting import autocast_arguments, autocasts
 from gpu_tensor.core.caching import planned
 from gpu_tensor.core.operators import Operator
 from gpu_tensor.core.primitives import Operand
@@ -162,6 +163,8 @@ _CHEAP_POWERS: dict[float, Operator] = {
 
 def pow(input: TensorLike, exponent: TensorLike, *, out: Tensor | None = None) -> Tensor:
     """input ** exponent."""
+    if autocasts and out is None:
+        (input, exponent), _ = autocast_arguments("pow", (input, exponent), {})
     if isinstance(input, Tensor) and isinstance(exponent, int | float):
         if input._spec.dtype.is_inexact:
             if exponent in _CHEAP_POWERS:

@@ -12,7 +12,7 @@ from gpu_tensor import dtypes
 from gpu_tensor.base import Spec, Tensor, allocated, contiguous_spec, rebind, view_of
 from gpu_tensor.core.caching import planned
 from gpu_tensor.core.dispatch import Call, moved, plan_copy, without_repeats
-from gpu_tensor.core.recording import is_shared, settle
+from gpu_tensor.core.recording import is_shared, kept_casts, settle
 from gpu_tensor.core.stand_ins import stand_in_of, stand_ins
 from gpu_tensor.layout import Ints, broadcast_shapes, reshaped_strides
 from gpu_tensor.ops.arguments import fitting, named, not_a_tensor, public, require_no_part_dropped
@@ -39,6 +39,8 @@ def require_writable(op: str, tensor: Tensor) -> None:
         raise RuntimeError(f"{op}: the tensor shares read-only memory; clone() it to write to it")
     if stand_ins and (stand_in := stand_in_of(tensor)):  # last: the tensor is no longer pending
         raise stand_in.refusal(op)
+    if kept_casts:
+        kept_casts.pop(id(tensor._storage), None)
 
 
 def overlaps(first: Tensor, second: object) -> bool:

@@ -38,6 +38,7 @@ class Pools:
         self._all = (*own, self._default)
         self._mallocs = (*(pool.malloc for pool in own), self._malloc_large)
         self.peak_bytes = 0  # the most in use
+        self.peak_reserved_bytes = 0  # the most before a release
         self._uncounted_bytes = 0
         self._default_bytes = 0  # in use when last counted; counting them asks for the current GPU
         self._larger_bytes = 0  # likewise, in all pools but the smallest
@@ -73,7 +74,11 @@ class Pools:
     def reserved_bytes(self) -> int:
         return sum(pool.total_bytes() for pool in self._all)
 
+    def device_bytes(self) -> int:
+        return int(cupy.cuda.runtime.memGetInfo()[1])
+
     def release_unused(self) -> None:
+        self.peak_reserved_bytes = max(self.peak_reserved_bytes, self.reserved_bytes())
         for pool in self._all:
             pool.free_all_blocks()
 

@@ -1,0 +1,101 @@
+"""Makes `import torch` give gpu_tensor, for `python -m gpu_tensor run` and `%load_ext`."""
+
+from __future__ import annotations
+
+import multiprocessing.spawn
+import operator
+import re
+import sys
+from collections.abc import Callable, Sequence
+from importlib import import_module
+from importlib.abc import Loader, MetaPathFinder
+from importlib.machinery import ModuleSpec, PathFinder
+from types import ModuleType
+from typing import Any
+
+from gpu_tensor.compat import absent
+
+PYTORCH_VERSION = "2.13.0"  # the one whose behaviour we follow
+
+
+def _release(version: str | tuple[Any, ...]) -> list[int]:
+    text = version if isinstance(version, str) else ".".join(map(str, version))
+    numbers = [int(each) for each in re.findall(r"\d+", re.split(r"[^\d.]", text)[0])]
+    return numbers + [0] * (3 - len(numbers))
+
+
+def _by_release(compare: Callable[[Any, Any], bool]) -> Callable[[str, Any], bool]:
+    return lambda self, other: compare(
+        _release(self), _release(other if isinstance(other, tuple) else str(other))
+    )
+
+
+class _Version(str):
+    """Ordered by its numbers, as `torch.__version__` is: as text, "2.13" is less than "2.8"."""
+
+    __lt__, __le__ = _by_release(operator.lt), _by_release(operator.le)
+    __gt__, __ge__ = _by_release(operator.gt), _by_release(operator.ge)
+
+
+class _Importer(MetaPathFinder, Loader):
+    """Gives our module for each `torch.*`, and placeholders for the modules of training."""
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        package, _, within = name.partition(".")
+        if package not in ("torch", "gpu_tensor"):
+            return None
+        ours = f"gpu_tensor.{within}"
+        if reason := absent.reason_for(ours):
+            # `from torch.nn import LSTM` ends here too, and would hide a ModuleNotFoundError.
+            error = ModuleNotFoundError if package == "torch" else ImportError
+            raise error(f"torch.{within} is not in gpu_tensor: {reason}", name=name)
+        if package != "torch":
+            return None
+        if ours in sys.modules or PathFinder.find_spec(ours, path):
+            return ModuleSpec(name, self, loader_state=lambda: import_module(ours))
+        if absent.placeholder_reason(ours):
+            return ModuleSpec(name, self, loader_state=lambda: absent.placeholder_module(ours))
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        """The import gives whatever is in `sys.modules` afterwards, and drops the blank module."""
+        assert module.__spec__ is not None
+        sys.modules[module.__name__] = module.__spec__.loader_state()
+
+
+class _InstallWhenUnpickled:
+    def __reduce__(self) -> tuple[Any, ...]:
+        return install, ()
+
+
+def _pass_on_to_workers() -> None:
+    """A worker that is not forked unpickles its preparation data before it imports the script.
+
+    An environment variable would reach every other program that the script starts, too.
+    """
+    usual = multiprocessing.spawn.get_preparation_data
+
+    def with_alias(name: str) -> dict[str, Any]:
+        return {**usual(name), "gpu_tensor": _InstallWhenUnpickled()}
+
+    multiprocessing.spawn.get_preparation_data = with_alias
+    multiprocessing.set_forkserver_preload([])  # else the server would import the script first
+
+
+def install() -> None:
+    package = sys.modules["gpu_tensor"]
+    found = sys.modules.get("torch")
+    if found is package:
+        return
+    if found is not None:
+        raise ImportError(
+            "PyTorch is already imported, so `import torch` cannot give gpu_tensor; restart "
+            "Python or the notebook's kernel, and load gpu_tensor before anything imports torch"
+        )
+    version = _Version(f"{PYTORCH_VERSION}+gpu.tensor.{package.__version__}")
+    vars(package)["__version__"] = version
+    sys.meta_path.insert(0, _Importer())
+    sys.modules["torch"] = package
+    _pass_on_to_workers()

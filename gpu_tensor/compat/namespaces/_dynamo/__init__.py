@@ -1,0 +1,18 @@
+"""The hints that programs give PyTorch's compiler under its private name."""
+
+from typing import Any
+
+from ..compiler import allow_in_graph, disable, is_compiling, reset
+from . import config
+
+__all__ = [
+    "config", "allow_in_graph", "disable", "is_compiling", "reset", "mark_dynamic", "mark_static",
+    "mark_static_address", "graph_break",
+]  # fmt: skip
+
+
+def mark_dynamic(*arguments: Any, **keywords: Any) -> None:
+    pass
+
+
+mark_static = mark_static_address = graph_break = mark_dynamic

@@ -1,0 +1,1 @@
+"""On the `__path__` of `gpu_tensor.cuda`."""

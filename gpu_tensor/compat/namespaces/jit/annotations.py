@@ -1,0 +1,5 @@
+"""Older model files import their types from here."""
+
+from typing import Any, Dict, List, Optional, Tuple, Union  # noqa: UP035
+
+__all__ = ["Any", "Dict", "List", "Optional", "Tuple", "Union"]
