@@ -44,6 +44,7 @@ from gpu_tensor.nn.convolution import (
     conv_transpose3d,
 )
 from gpu_tensor.nn.dropping import dropout, dropout1d, dropout2d, dropout3d
+from gpu_tensor.nn.interpolation import affine_grid, grid_sample, interpolate
 from gpu_tensor.nn.layers import embedding, layer_norm, linear, normalize, rms_norm
 from gpu_tensor.nn.losses import (
     binary_cross_entropy,
@@ -55,6 +56,21 @@ from gpu_tensor.nn.losses import (
     smooth_l1_loss,
 )
 from gpu_tensor.nn.multi_head import multi_head_attention_forward
+from gpu_tensor.nn.patches import fold, pixel_shuffle, pixel_unshuffle, unfold
+from gpu_tensor.nn.pooling import (
+    adaptive_avg_pool1d,
+    adaptive_avg_pool2d,
+    adaptive_avg_pool3d,
+    adaptive_max_pool1d,
+    adaptive_max_pool2d,
+    adaptive_max_pool3d,
+    avg_pool1d,
+    avg_pool2d,
+    avg_pool3d,
+    max_pool1d,
+    max_pool2d,
+    max_pool3d,
+)
 from gpu_tensor.nn.sdpa import scaled_dot_product_attention
 from gpu_tensor.ops.activations import hardshrink, prelu
 from gpu_tensor.ops.norms import cosine_similarity, pairwise_distance
@@ -62,6 +78,16 @@ from gpu_tensor.ops.padding import pad
 from gpu_tensor.ops.pointwise import sigmoid, tanh
 
 __all__ = [
+    "adaptive_avg_pool1d",
+    "adaptive_avg_pool2d",
+    "adaptive_avg_pool3d",
+    "adaptive_max_pool1d",
+    "adaptive_max_pool2d",
+    "adaptive_max_pool3d",
+    "affine_grid",
+    "avg_pool1d",
+    "avg_pool2d",
+    "avg_pool3d",
     "batch_norm",
     "bilinear",
     "binary_cross_entropy",
@@ -83,8 +109,10 @@ __all__ = [
     "elu",
     "elu_",
     "embedding",
+    "fold",
     "gelu",
     "glu",
+    "grid_sample",
     "group_norm",
     "gumbel_softmax",
     "hardshrink",
@@ -94,6 +122,7 @@ __all__ = [
     "hardtanh_",
     "huber_loss",
     "instance_norm",
+    "interpolate",
     "kl_div",
     "l1_loss",
     "layer_norm",
@@ -103,6 +132,9 @@ __all__ = [
     "local_response_norm",
     "log_softmax",
     "logsigmoid",
+    "max_pool1d",
+    "max_pool2d",
+    "max_pool3d",
     "mish",
     "mse_loss",
     "multi_head_attention_forward",
@@ -111,6 +143,8 @@ __all__ = [
     "one_hot",
     "pad",
     "pairwise_distance",
+    "pixel_shuffle",
+    "pixel_unshuffle",
     "prelu",
     "relu",
     "relu6",
@@ -131,4 +165,5 @@ __all__ = [
     "tanhshrink",
     "threshold",
     "threshold_",
+    "unfold",
 ]

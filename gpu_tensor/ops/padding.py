@@ -3,55 +3,83 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import prod
+from typing import cast
 
-from gpu_tensor.base import Tensor
+from gpu_tensor.base import Spec, Tensor
+from gpu_tensor.core.caching import planned
+from gpu_tensor.core.dispatch import Call
+from gpu_tensor.core.resampling import Padded, PadMode, image_spec, is_channels_last
+from gpu_tensor.layout import Ints
 from gpu_tensor.ops.arguments import ints_of, public
 from gpu_tensor.ops.casting import contiguous
-from gpu_tensor.ops.creation import positions
-from gpu_tensor.ops.gathering import index_select
-from gpu_tensor.ops.joining import cat
+from gpu_tensor.ops.creation import filled
+from gpu_tensor.ops.resampling import plan_resample
 from gpu_tensor.ops.slicing import narrow
-from gpu_tensor.ops.views import replaced
+from gpu_tensor.ops.views import reshaped
 
 Margins = dict[int, tuple[int, int]]
 
 
-def _with_constant(input: Tensor, margins: Margins, value: float) -> Tensor:
-    shape = list(input._spec.shape)
+def _margins(widths: Ints) -> Margins:
+    return {-1 - i: pair for i, pair in enumerate(zip(widths[::2], widths[1::2], strict=True))}
+
+
+def _cut(input: Tensor, margins: Margins) -> Tensor:
     for dim, (before, after) in margins.items():
-        kept = shape[dim] + min(before, 0) + min(after, 0)
-        input = narrow(input, dim, min(max(-before, 0), shape[dim]), kept)
+        size = input._spec.shape[dim]
+        if min(before, after) < 0:
+            input = narrow(
+                input, dim, min(max(-before, 0), size), size + min(before, 0) + min(after, 0)
+            )
+    return input
+
+
+@planned
+def _padded_spec(spec: Spec, widths: Ints) -> Spec:
+    shape = list(spec.shape)
+    for dim, (before, after) in _margins(widths).items():
         shape[dim] += before + after
-    result = inside = input.new_full(shape, value)
+    return image_spec(
+        spec, tuple(shape), spec.rank in (4, 5) and is_channels_last(spec), spec.dtype
+    )
+
+
+def _with_constant(input: Tensor, widths: Ints, value: float) -> Tensor:
+    margins = _margins(widths)
+    kept = _cut(input, margins)
+    result = inside = filled("pad", _padded_spec(input._spec, widths), value)
     for dim, (before, _) in margins.items():
-        inside = narrow(inside, dim, max(before, 0), input._spec.shape[dim])
-    inside.copy_(input)
+        inside = narrow(inside, dim, max(before, 0), kept._spec.shape[dim])
+    inside.copy_(kept)
     return result
 
 
-def _margin(input: Tensor, dim: int, width: int, mode: str, is_first: bool) -> Tensor:
-    size, place = input._spec.shape[dim], input._spec.device
-    if mode == "circular":
-        return narrow(input, dim, size - width if is_first else 0, width)
-    if mode == "replicate":
-        edge = narrow(input, dim, 0 if is_first else size - 1, 1)
-        return edge.expand(replaced(edge._spec.shape, dim % edge._spec.rank, width))
-    start = width if is_first else size - 2
-    return index_select(input, dim, positions(width, place, start, -1))
-
-
-def _from_own_values(input: Tensor, margins: Margins, mode: str) -> Tensor:
-    for dim, (before, after) in margins.items():
-        size = input._spec.shape[dim]
+@planned
+def _plan_from_own_values(spec: Spec, widths: Ints, mode: PadMode) -> Call:
+    """For a tensor with two dims before those that are padded."""
+    rules, counts = [], []
+    for size, before, after in zip(spec.shape[2:], widths[-2::-2], widths[::-2], strict=True):
         widest = {"reflect": size - 1, "circular": size}.get(mode, max(before, after))
         if max(before, after) > widest or min(size, size + before + after) < 1:
             raise RuntimeError(f"pad: cannot {mode}-pad size {size} by {before} and {after}")
-        first = _margin(input, dim, max(before, 0), mode, is_first=True)
-        last = _margin(input, dim, max(after, 0), mode, is_first=False)
-        input = cat([first, input, last], dim)
-        if min(before, after) < 0:
-            input = contiguous(narrow(input, dim, max(-before, 0), size + before + after))
-    return input
+        rules.append(Padded(mode, before) if before or after else None)
+        counts.append(size + before + after)
+    return plan_resample("pad", spec, rules, tuple(counts), "copy")
+
+
+def _from_own_values(input: Tensor, widths: Ints, mode: PadMode) -> Tensor:
+    if mode == "circular" and min(widths) < 0:  # what is left after the cuts wraps round
+        input = _cut(input, _margins(widths))
+        widths = tuple([max(width, 0) for width in widths])
+    shape, dims = input._spec.shape, len(widths) // 2
+    if len(shape) == dims + 2:
+        return _plan_from_own_values(input._spec, widths, mode).run(input)
+    images = reshaped(input, (1, prod(shape[:-dims]), *shape[-dims:]))
+    if is_channels_last(images._spec):  # only a batch keeps that order
+        images = contiguous(images)
+    padded = _plan_from_own_values(images._spec, widths, mode).run(images)
+    return reshaped(padded, (*shape[:-dims], *padded._spec.shape[2:]))
 
 
 @public
@@ -62,11 +90,10 @@ def pad(
     widths, shape = ints_of("pad", (pad,)), input._spec.shape
     if len(widths) % 2 or len(widths) > 2 * len(shape):
         raise RuntimeError(f"pad: {widths} is not a pair for each of some last dims of {shape}")
-    margins = {-1 - i: pair for i, pair in enumerate(zip(widths[::2], widths[1::2], strict=True))}
-    if mode == "constant" or not margins:
-        return _with_constant(input, margins, value or 0)
+    if mode == "constant" or not widths:
+        return _with_constant(input, widths, value or 0)
     if mode not in ("reflect", "replicate", "circular"):
         raise NotImplementedError(f"pad: mode {mode!r} is not known")
     if value:
         raise RuntimeError(f"pad: mode {mode!r} takes no value")
-    return _from_own_values(input, margins, mode)
+    return _from_own_values(input, widths, cast(PadMode, mode))

@@ -14,12 +14,14 @@ from gpu_tensor.backends.cpu import (
     fourier,
     fused,
     gather,
+    grid_sample,
     linalg,
     map,
     matmul,
     memory,
     random,
     reduce,
+    resample,
     scan,
     scatter,
     search,
@@ -32,6 +34,7 @@ from gpu_tensor.core.capture import CapturedCall
 from gpu_tensor.core.errors import OutOfMemoryError
 from gpu_tensor.core.linalg import Determinant, Factor, Solve, Spectrum
 from gpu_tensor.core.primitives import Kernel, Primitive
+from gpu_tensor.core.resampling import GridSample, Resample
 
 _PREPARERS: dict[type[Primitive], Callable[[Any], Kernel]] = {
     primitives.Map: map.prepare,
@@ -50,6 +53,8 @@ _PREPARERS: dict[type[Primitive], Callable[[Any], Kernel]] = {
     primitives.Fourier: fourier.prepare,
     primitives.Nonzero: search.prepare_nonzero,
     primitives.Random: random.prepare,
+    Resample: resample.prepare,
+    GridSample: grid_sample.prepare,
     primitives.Fused: fused.prepare,
     **dict.fromkeys((Solve, Determinant, Factor, Spectrum), linalg.prepare),
 }

@@ -16,6 +16,7 @@ from gpu_tensor.backends.cuda.checks import (
     matmul_tiny,
     random,
     reduce,
+    resample,
     scan,
     scatter,
     softmax,
@@ -26,6 +27,6 @@ from gpu_tensor.backends.cuda.checks.case import Case
 
 def all_cases() -> list[Case]:
     matrices = linalg_small, matmul, matmul_skinny, matmul_tiny
-    lines = reduce, scan, softmax, topk
+    lines = reduce, resample, scan, softmax, topk
     modules = attention, distances, fusion, gather, graphs, map, *matrices, random, scatter, *lines
     return [case for module in (*modules, complex_numbers) for case in module.CASES]

@@ -14,13 +14,14 @@ from gpu_tensor.backends.cuda.planners import (
     matmul,
     random,
     reduce,
+    resample,
     scan,
     scatter,
     search,
     softmax,
     topk,
 )
-from gpu_tensor.core import linalg, primitives
+from gpu_tensor.core import linalg, primitives, resampling
 
 _PLANNERS: dict[type[primitives.Primitive], Planner] = {
     primitives.Map: map.plan,
@@ -38,6 +39,8 @@ _PLANNERS: dict[type[primitives.Primitive], Planner] = {
     primitives.Nonzero: search.plan_nonzero,
     primitives.Random: random.plan,
     primitives.Fused: fused.plan,
+    resampling.Resample: resample.plan,
+    resampling.GridSample: resample.plan_grid,
     linalg.Solve: linalg_small.plan_solve,
     linalg.Determinant: linalg_small.plan_determinant,
     linalg.Factor: linalg_small.plan_cholesky,
