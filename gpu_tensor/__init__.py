@@ -363,6 +363,7 @@ __getattr__ = explainer(
     deferred=(
         *("array_api", "amp", "autograd", "compiler", "distributed", "fx", "jit", "onnx"),
         *("multiprocessing", "profiler", "types", "utils", "version", "_dynamo", "_inductor"),
+        "distributions",
     ),
 )
 

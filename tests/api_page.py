@@ -88,7 +88,8 @@ def text():
         title = f"`{module.__name__.removeprefix('gpu_tensor.')}`"
         members = {name: getattr(module, name) for name in _public(module)}
         sections[title] = [_row(name, x) for name, x in members.items() if callable(x)]
-    for module in (gt.special, gt.nn.functional, gt.linalg, gt.fft, gt.cuda, gt.testing):
+    others = gt.distributions, gt.linalg, gt.fft, gt.cuda, gt.testing
+    for module in (gt.special, gt.nn.functional, *others):
         title = f"`{module.__name__.removeprefix('gpu_tensor.')}`"
         sections[title] = [_row(name, getattr(module, name)) for name in _public(module)]
     tables = (

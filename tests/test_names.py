@@ -18,7 +18,7 @@ SAME_MEANING = {
     *("random", "random.Generator", "random.default_generator"),
     *("random.initial_seed", "random.manual_seed", "testing.assert_close"),
 }
-LAID_OUT_AS_PYTORCHS = {"nn.init", "nn.modules", "nn.parameter", "nn.utils"}
+LAID_OUT_AS_PYTORCHS = {"distributions", "nn.init", "nn.modules", "nn.parameter", "nn.utils"}
 PRIVATE_BUT_KEPT = {"layout", "ops"}  # pickles and the docs name these paths
 
 

@@ -199,9 +199,10 @@ def glu(input: Tensor, dim: int = -1) -> Tensor:
     return _activated("glu", layer_operators.GLU, values, False, gates)
 
 
-def _in_place(op: Callable[..., Tensor]) -> Callable[..., Tensor]:
+def _in_place(op: Any) -> Callable[..., Tensor]:
     def in_place(input: Tensor, *arguments: Any, **keywords: Any) -> Tensor:
-        return op(input, *arguments, **keywords, inplace=True)
+        op(input, *arguments, **keywords, inplace=True)
+        return input
 
     return named(f"{op.__name__}_", f"`{op.__name__}`, written to the input.", in_place)
 

@@ -14,7 +14,9 @@ def ours(value, device="cpu"):
 
 def assert_close(got, wanted):
     assert isinstance(got, gt.Tensor)
-    torch.testing.assert_close(torch.from_numpy(got.cpu().numpy().copy()), wanted.detach())
+    torch.testing.assert_close(
+        torch.from_numpy(got.cpu().numpy().copy()), wanted.detach(), equal_nan=True
+    )
 
 
 def assert_same_state(layer, reference):
