@@ -6,7 +6,7 @@ import warnings
 from random import Random
 
 import gpu_tensor as gt
-from benchmarks import fairness
+from benchmarks import fairness, results
 from benchmarks.contenders import EAGER, PEERS, GpuTensor
 from benchmarks.families import FAMILIES, chosen_from
 from benchmarks.figures import mean, middle, speedup_on_best
@@ -56,6 +56,7 @@ def main(arguments):
     machine = machine_for(options.device or gt.get_default_device().type, is_tiny=False)
     if not (jobs := list(_jobs(options, machine))):
         parser.error(f"no case of those families runs on {machine.name} and has such a name")
+    is_busy = results.is_disturbed({"device": machine.device, "load": results.load_average()})
     fairness.apply(machine.device, options.peers)
     contenders = [kind(machine.device) for kind in (GpuTensor, *map(PEERS.get, options.peers))]
     cases = [_measured(*job, contenders, machine, options.rounds) for job in jobs]
@@ -63,6 +64,8 @@ def main(arguments):
     ratios = [speedup_on_best(case) for case in cases]
     print(ratios_table(cases))
     print(f"Geometric mean {times(mean(ratios))}, median {times(middle(ratios))}.")
+    if is_busy:
+        print("The machine was busy, which slows PyTorch's threads most and inflates the ratios.")
     for case in cases:
         for name, cause in case["notes"].items():
             print(f"{name} was not timed on {case['name']}: {cause}")

@@ -1,6 +1,7 @@
 """The file that a run writes. It is saved after every case, so a run cut short loses nothing."""
 
 import json
+import os
 import re
 import shutil
 from pathlib import Path
@@ -36,6 +37,10 @@ def save(run, path):
     staged = path.with_suffix(".partial")
     staged.write_text(_text(run), encoding="utf-8")
     staged.replace(path)
+
+
+def load_average():
+    return os.getloadavg()[0] / os.cpu_count() if hasattr(os, "getloadavg") else None
 
 
 def is_disturbed(run):

@@ -1,6 +1,5 @@
 """One run of the suite: which cases and peers it takes, and what it has measured so far."""
 
-import os
 from datetime import UTC, datetime
 from functools import cached_property
 
@@ -50,7 +49,7 @@ class Run:
             "date": f"{datetime.now(UTC):%Y-%m-%d}",
             "scope": _scope(options, machine),
             "complete": False,
-            "load": os.getloadavg()[0] / os.cpu_count() if hasattr(os, "getloadavg") else None,
+            "load": results.load_average(),
             "seed": options.seed,
             "has_fair_settings": fairness.apply(machine.device, self._peer_names()),
             "versions": {},

@@ -178,6 +178,8 @@ NORMS_AND_LOSSES = """
 """
 IMAGES = """
     F.conv2d(image, filters, padding=1)
+    F.max_pool2d(image, 2)
+    F.interpolate(image, scale_factor=0.5, mode='bilinear')
 """
 GROUPS = (
     *(ARITHMETIC, COMPARISONS, ACTIVATIONS, CASTS, REDUCTIONS, STATISTICS, SCANS_AND_SORTS),
