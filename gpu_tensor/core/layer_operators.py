@@ -82,12 +82,10 @@ GLU = _of_floats(
     lambda a, b, out=None: np.divide(a, sigmoid_denominator(b), out=out),
     "a / (1 + exp(-b))",
 )
-HARDSHRINK = Operator(
+HARDSHRINK = _of_floats(
     "hardshrink",
-    SAME,
-    lambda a, b: where(np.abs(a) <= b, np.zeros((), a.dtype), a),
+    lambda a, b, out=None: np.add(a * (np.abs(a) > b), _ZERO, out=out),  # the sum makes -0 into 0
     "fabs(a) <= b ? 0 : a",
-    FLOATS,
 )
 SOFTSIGN = Operator("softsign", FLOAT, lambda a: a / (np.abs(a) + 1), "a / (fabs(a) + 1)")
 TANHSHRINK = Operator("tanhshrink", FLOAT, lambda a: a - np.tanh(a), "a - tanh(a)")

@@ -20,7 +20,7 @@ from gpu_tensor.ops.arguments import (
     wrap_dim,
 )
 from gpu_tensor.ops.casting import cast
-from gpu_tensor.ops.elementwise import apply, unary
+from gpu_tensor.ops.elementwise import apply
 from gpu_tensor.ops.scattering import scatter_, write_new
 from gpu_tensor.ops.slicing import run_of
 
@@ -84,8 +84,18 @@ silu = _plain(operators.SILU, "x * sigmoid(x).")
 mish = _plain(layer_operators.MISH, "x * tanh(softplus(x)).")
 hardsigmoid = _plain(layer_operators.HARDSIGMOID, "relu6(x + 3) / 6.")
 hardswish = _plain(layer_operators.HARDSWISH, "x * hardsigmoid(x).")
-softsign = unary(layer_operators.SOFTSIGN, "x / (1 + |x|).")
-tanhshrink = unary(layer_operators.TANHSHRINK, "x - tanh(x).")
+
+
+@public
+def softsign(input: Tensor) -> Tensor:
+    """x / (1 + |x|)."""
+    return apply(layer_operators.SOFTSIGN, input)
+
+
+@public
+def tanhshrink(input: Tensor) -> Tensor:
+    """x - tanh(x)."""
+    return apply(layer_operators.TANHSHRINK, input)
 
 
 def relu(input: Tensor, inplace: bool = False) -> Tensor:

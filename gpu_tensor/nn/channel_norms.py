@@ -6,14 +6,15 @@ import math
 
 from gpu_tensor.base import Spec, Tensor, view_of
 from gpu_tensor.core.caching import planned_untyped
-from gpu_tensor.core.dispatch import Call, call_of, common_device
+from gpu_tensor.core.dispatch import Call, call_of, common_device, plan_copy
 from gpu_tensor.core.layer_operators import BATCH_NORM
 from gpu_tensor.core.primitives import Map
+from gpu_tensor.devices import CPU
 from gpu_tensor.fusion.composites import composite
 from gpu_tensor.nn.layers import root_of_eps, standardized
 from gpu_tensor.ops import pointwise, reduction, views
 from gpu_tensor.ops.arguments import public, require_float
-from gpu_tensor.ops.casting import cast, widened
+from gpu_tensor.ops.casting import cast, contiguous, widened
 from gpu_tensor.ops.padding import pad
 from gpu_tensor.ops.promotion import promoted
 from gpu_tensor.ops.writing import require_writable
@@ -85,12 +86,13 @@ def _by_own_statistics(
         input = views.transpose(input, 0, 1)
         weight, bias = (None if x is None else views.unsqueeze(x, -1) for x in (weight, bias))
     dims = tuple(range(2 - spans_batch - len(shape), 0))
-    result = _standardized(input, dims, weight, bias, root_of_eps(op, eps))
+    result = _standardized(input, dims, weight, bias, root_of_eps(op, eps), input._spec.dtype)
     if running_mean is not None and running_var is not None and input._spec.numel:
         for running in (running_mean, running_var):
             require_writable(op, running)
+        values = widened(input)
         for running, reduce in ((running_mean, reduction.mean), (running_var, reduction.var)):
-            found = reduce(widened(input), dims)
+            found = reduce(values, dims)
             found = found if spans_batch else reduction.mean(found, 0)
             running.copy_(pointwise.lerp(running, found.view_as(running), momentum))
     return views.transpose(result, 0, 1) if spans_batch else result
@@ -143,16 +145,20 @@ def group_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     """Gives each sample's groups of channels mean 0 and variance 1, then scales and shifts."""
-    op, shape = "group_norm", input._spec.shape
+    op, spec, shape = "group_norm", input._spec, input._spec.shape
     vectors = _columns(op, input, weight, bias)
     if num_groups <= 0 or shape[1] % num_groups:
         raise RuntimeError(f"{op}: {shape[1]} channels do not make {num_groups} equal groups")
     groups = num_groups, shape[1] // num_groups
     ones = (1,) * (len(shape) - 2)
     weight, bias = (None if x is None else views.reshaped(x, groups + ones) for x in vectors)
-    grouped = views.reshaped(input, (shape[0], *groups, *shape[2:]))
-    dims = tuple(range(1 - len(shape), 0))
-    return views.reshaped(_standardized(grouped, dims, weight, bias, root_of_eps(op, eps)), shape)
+    # NumPy would walk a channels-last group a few channels at a time.
+    source = contiguous(input) if spec.device is CPU else input
+    grouped = views.reshaped(source, (shape[0], *groups, *shape[2:]))
+    dims, root_eps = tuple(range(1 - spec.rank, 0)), root_of_eps(op, eps)
+    result = views.reshaped(_standardized(grouped, dims, weight, bias, root_eps, spec.dtype), shape)
+    order = spec.densified(device=result._spec.device)
+    return result if source is input else plan_copy(order, result._spec).run(result)
 
 
 @public

@@ -107,21 +107,28 @@ def layer_norm(
     return _layer_norm(input, dims, weight, bias, root_of_eps("layer_norm", eps))
 
 
-def standardized(
+@row_composite
+def _layer_norm(
     input: Tensor, dims: Ints, weight: Tensor | None, bias: Tensor | None, root_eps: float
 ) -> Tensor:
+    return standardized(widened(input), dims, weight, bias, root_eps, input._spec.dtype)
+
+
+def standardized(
+    input: Tensor,
+    dims: Ints,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    root_eps: float,
+    dtype: dtypes.dtype,
+) -> Tensor:
     """`layer_norm` along the last `dims`, with any weight and bias that broadcast."""
-    values = widened(input)
-    values = apply(operators.CENTRED, values, reduction.mean(values, dims, True))
+    mean = reduction.mean(input, dims, True, dtype=dtype.widened)
+    values = apply(operators.CENTRED, input, mean)
     # What rounding the mean left over shows where the mean is far larger than the spread.
     values = values - reduction.mean(values, dims, True)
     scale = _inverse_rms(values, dims, root_eps)
-    return _rescaled(
-        "layer_norm", input._spec.dtype, values, ("*", scale), ("*", weight), ("+", bias)
-    )
-
-
-_layer_norm = row_composite(standardized)
+    return _rescaled("layer_norm", dtype, values, ("*", scale), ("*", weight), ("+", bias))
 
 
 @public
