@@ -80,8 +80,8 @@ struct Bf16x3WarpGemm : MmaAccumulators<float, Tiles> {
 
 // Takes the work tile a part at a time, which keeps this rare path short and quick to compile.
 template <class Tiles, class LeftLayout, class RightLayout, class Promotion, class WorkTile,
-          class Operand, class Write>
-DEVICE void recompute(const WorkTile& work, Operand left, Operand right, Write write) {
+          class Left, class Right, class Write>
+DEVICE void recompute(const WorkTile& work, Left left, Right right, Write write) {
   using Parts = Tiling<32, 64, 16, 2, 2, 2>;
   static_assert(Parts::threads == Tiles::threads && Tiles::columns % Parts::columns == 0);
 #pragma unroll 1
@@ -99,11 +99,11 @@ DEVICE void recompute(const WorkTile& work, Operand left, Operand right, Write w
 }
 
 template <class Tiles, class LeftLayout, class RightLayout, class Promotion, class Schedule,
-          class Operand, class Output>
-DEVICE void matmul_bf16x3(Schedule schedule, Operand left, Operand right, Output result,
+          class Left, class Right, class Output>
+DEVICE void matmul_bf16x3(Schedule schedule, Left left, Right right, Output result,
                           float* partials) {
   auto work = schedule.work_tile(blockIdx.x);
-  struct Job { decltype(work) place; Operand left, right; };
+  struct Job { decltype(work) place; Left left; Right right; };
   const Job& job = stash_in_shared(Job{work, left, right});
   auto write = [&](auto& gemm, auto place) { write_sums(gemm, schedule, place, result, partials); };
   Bf16x3WarpGemm<Tiles, LeftLayout::k_major, RightLayout::k_major> gemm;

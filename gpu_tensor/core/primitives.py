@@ -183,7 +183,9 @@ class Convolution(Primitive):
     dilation: Ints
     groups: int = 1
     is_transposed: bool = False
-    precision: Precision = "highest"  # as for `Matmul`
+    precision: Precision = "highest"  # this and the next two are as for `Matmul`
+    library: BlasLibrary = "gpu_tensor"
+    tiling: str = ""
 
     @property
     def bias(self) -> Spec | None:

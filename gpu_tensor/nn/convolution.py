@@ -119,10 +119,10 @@ def _plan(
     is_last = any(layout.suggests_channels_last(x.shape, x.strides) for x in (input, weight))
     strides = layout.dense_strides(shape, (0, *range(2, rank + 2), 1) if is_last else None)
     results, operands = (spec_of(shape, strides, dtype, place),), (input, *specs[1:])
-    precision = settings.get_float32_matmul_precision()
+    preferences = settings.get_float32_matmul_precision(), settings.preferred_blas_library()
     return call_of(
         Convolution(
-            op, results, operands, stride, before, dilation, groups, is_transposed, precision
+            op, results, operands, stride, before, dilation, groups, is_transposed, *preferences
         )
     )
 

@@ -27,9 +27,9 @@ template <int depth_, int offset> struct Promotion {
 };
 
 template <class LeftLayout, class RightLayout, class Promotion, class WarpGemm, class WorkTile,
-          class Operand>
-DEVICE void accumulate(WarpGemm& gemm, const WorkTile& work, Operand left_operand,
-                       Operand right_operand) {
+          class LeftOperand, class RightOperand>
+DEVICE void accumulate(WarpGemm& gemm, const WorkTile& work, LeftOperand left_operand,
+                       RightOperand right_operand) {
   using Tiles = typename WarpGemm::Tiles;
   using Left = typename WarpGemm::Left;
   using Right = typename WarpGemm::Right;
@@ -88,7 +88,8 @@ DEVICE void accumulate(WarpGemm& gemm, const WorkTile& work, Operand left_operan
   with_totals([](auto&, auto& total) { total = 0; });
   // Holding two operands for bf16x3 leaves no register to spare. Within an outer loop, ptxas works out
   // their rows' offsets again in each step; in a lone loop it keeps them, and spills.
-  constexpr bool is_tight = sizeof(typename Operand::Element) == 4 && fills_first && own_groups == 0;
+  constexpr bool is_tight =
+      sizeof(typename LeftOperand::Element) == 4 && fills_first && own_groups == 0;
   constexpr int inner_steps = Promotion::depth ? Promotion::depth / Tiles::depth : is_tight << 16;
   int steps_left = (left_panel.depth + Tiles::depth - 1) / Tiles::depth;
   while (true) {
@@ -159,11 +160,12 @@ DEVICE void write_sums(WarpGemm& gemm, const Schedule& schedule, const WorkTile&
 
 // One block computes one work tile.
 template <template <class, class, bool, bool> class WarpGemm, class Tiles, class LeftLayout,
-          class RightLayout, class Promotion, class Schedule, class Operand, class Output, class Acc>
-DEVICE void matmul(Schedule schedule, Operand left, Operand right, Output result, Acc* partials) {
+          class RightLayout, class Promotion, class Schedule, class Left, class Right, class Output,
+          class Acc>
+DEVICE void matmul(Schedule schedule, Left left, Right right, Output result, Acc* partials) {
   auto work = schedule.work_tile(blockIdx.x);
   const auto& kept = stash_in_shared(work);
-  WarpGemm<typename Operand::Element, Tiles, LeftLayout::k_major, RightLayout::k_major> gemm;
+  WarpGemm<typename Left::Element, Tiles, LeftLayout::k_major, RightLayout::k_major> gemm;
   accumulate<LeftLayout, RightLayout, Promotion>(gemm, work, left, right);
   work = kept;
   write_sums(gemm, schedule, work, result, partials);

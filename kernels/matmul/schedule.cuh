@@ -65,6 +65,7 @@ template <class Index, int rank, int tile_rows, int tile_columns> struct Schedul
 // What one work tile reads of an operand. A line is a row of the left operand or a column of the
 // right one, so that the two are treated alike.
 template <class T, class Index> struct Panel {
+  using Element = T;
   const T* data;
   Index line_stride, k_stride;
   int lines, depth;

@@ -9,16 +9,29 @@
 
 // A thread's elements of each step: in each of a few passes, `run` elements that are neighbours in
 // global memory. Neighbouring threads take neighbouring runs.
-template <class Tile, class T, class Index, int threads, bool k_major, int run> struct Cursor {
+template <class Tile, int threads, bool k_major, int run> struct ThreadMap {
   static constexpr int lanes = (k_major ? Tile::depth : Tile::lines) / run;
   static constexpr int pitch = threads / lanes;  // rows from one pass to the next
   static constexpr int passes = (k_major ? Tile::lines : Tile::depth) / pitch;
   static_assert(threads % lanes == 0 && passes * threads * run == Tile::lines * Tile::depth);
 
+  u32 offset;  // of the thread's first element in the tile
+
+  DEVICE char* place(char* tile, int pass, int i = 0) const {
+    return Tile::address(tile, offset, k_major ? pass * pitch : i, k_major ? i : pass * pitch);
+  }
+};
+
+// Where those elements are in a Source: a Panel here, or the windows of a convolution.
+template <class Tile, class Source, int threads, bool k_major, int run> struct Cursor;
+
+template <class Tile, class T, class Index, int threads, bool k_major, int run>
+struct Cursor<Tile, Panel<T, Index>, threads, k_major, run> : ThreadMap<Tile, threads, k_major, run> {
+  using Map = ThreadMap<Tile, threads, k_major, run>;
+  using Map::lanes, Map::pitch;
   const T* first;
   Index row_stride, run_stride;
   int lines_left, depth_left;  // from the thread's first element
-  u32 offset;
 
   DEVICE Cursor(Panel<T, Index> panel) {
     int row = threadIdx.x / lanes, column = threadIdx.x % lanes * run;
@@ -28,7 +41,7 @@ template <class Tile, class T, class Index, int threads, bool k_major, int run> 
     first = panel.data + (i64(row) * row_stride + i64(column) * run_stride);
     lines_left = panel.lines - line;
     depth_left = panel.depth - k;
-    offset = Tile::offset(line, k);
+    this->offset = Tile::offset(line, k);
   }
 
   // An offset wraps round only where it is outside the operand, and is not used.
@@ -41,10 +54,6 @@ template <class Tile, class T, class Index, int threads, bool k_major, int run> 
     return line < lines_left && k < depth_left;
   }
 
-  DEVICE char* place(char* tile, int pass, int i = 0) const {
-    return Tile::address(tile, offset, k_major ? pass * pitch : i, k_major ? i : pass * pitch);
-  }
-
   DEVICE void advance() {
     first += i64(Tile::depth) * (k_major ? run_stride : row_stride);
     depth_left -= Tile::depth;
@@ -52,11 +61,12 @@ template <class Tile, class T, class Index, int threads, bool k_major, int run> 
 };
 
 // cp.async copies without passing through registers, so that several steps can be in flight.
-template <class Tile, class T, class Index, int threads, int width> struct AsyncLoader {
+template <class Tile, class Source, int threads, int width> struct AsyncLoader {
+  using T = typename Source::Element;
   static constexpr bool computes = false;  // on the values, before it stores them
-  Cursor<Tile, T, Index, threads, Tile::k_major, width> cursor;
+  Cursor<Tile, Source, threads, Tile::k_major, width> cursor;
 
-  DEVICE AsyncLoader(Panel<T, Index> panel) : cursor(panel) {}
+  DEVICE AsyncLoader(Source panel) : cursor(panel) {}
 
   DEVICE void begin(char* tile) {
 #pragma unroll
@@ -71,8 +81,8 @@ template <class Tile, class T, class Index, int threads, int width> struct Async
 };
 
 // Holds a step in registers, from where it can be converted or transposed.
-template <class Tile, class T, class Index, int threads, bool k_major, int width>
-struct RegisterLoader {
+template <class Tile, class Source, int threads, bool k_major, int width> struct RegisterLoader {
+  using T = typename Source::Element;
   static constexpr bool computes = sizeof(T) > sizeof(typename Tile::Element);  // their bf16x3 parts
   static constexpr bool transposes = k_major != Tile::k_major;
   static constexpr int widest = 16 / sizeof(typename Tile::Element);
@@ -80,12 +90,12 @@ struct RegisterLoader {
   static constexpr int run = transposes                     ? widest
                              : loaded < Tile::shortest_run ? Tile::shortest_run
                                                            : loaded;
-  using Walk = Cursor<Tile, T, Index, threads, k_major, run>;
+  using Walk = Cursor<Tile, Source, threads, k_major, run>;
   Walk cursor;
   using Unit = Packet<loaded * sizeof(T)>;
   Vector<Unit, run / loaded> held[Walk::passes];
 
-  DEVICE RegisterLoader(Panel<T, Index> panel) : cursor(panel) {}
+  DEVICE RegisterLoader(Source panel) : cursor(panel) {}
 
   DEVICE void load() {
 #pragma unroll
@@ -144,7 +154,7 @@ template <class Tile, class T, class Index, int threads, int buffer_offset, bool
 struct RealigningLoader {
   static constexpr bool computes = true, k_major = Tile::k_major;
   static constexpr int run = 16 / sizeof(T), grain = k_major ? 2 * run : run;
-  using Walk = Cursor<Tile, T, Index, threads, k_major, run>;
+  using Walk = Cursor<Tile, Panel<T, Index>, threads, k_major, run>;
   static constexpr int lanes = Walk::lanes, slot_bytes = 16 * threads;
   static constexpr int pass_bytes = k_major ? 2 * slot_bytes : slot_bytes + 16 * (Walk::pitch + 1);
   static_assert(Walk::pitch % grain == 0, "a thread's runs all have one shift");
@@ -231,7 +241,7 @@ constexpr int groups_of_loads<RealigningLoader<Tile, T, Index, threads, offset, 
 template <class Tile, class T, class Index, int threads> struct ShiftingLoader {
   static constexpr bool computes = true;
   static constexpr int run = 8, window = 12;
-  using Walk = Cursor<Tile, T, Index, threads, Tile::k_major, run>;
+  using Walk = Cursor<Tile, Panel<T, Index>, threads, Tile::k_major, run>;
   static_assert(sizeof(T) == 2 && Walk::pitch % 4 == 0, "a thread's runs all have one shift");
   Walk cursor;  // points at windows
   const T *lowest, *highest;  // between which the cursor's windows lie inside the operand
@@ -296,8 +306,9 @@ template <class Tile, class T, class Index, int threads> struct ShiftingLoader {
 template <bool k_major_, int width, bool has_gaps, int buffer_offset = 0> struct GlobalLayout {
   static constexpr bool k_major = k_major_;
 
-  template <class Tile, int threads, class T, class Index>
-  static DEVICE auto loader(Panel<T, Index> panel) {
+  template <class Tile, int threads, class Source> static DEVICE auto loader(Source panel) {
+    using T = typename Source::Element;
+    using Index = decltype(panel.k_stride);
     constexpr bool is_plain_copy = is_same<T, typename Tile::Element> && k_major == Tile::k_major;
     if constexpr (!has_gaps) (k_major ? panel.k_stride : panel.line_stride) = 1;
     if constexpr (buffer_offset > 0 && is_half<typename Tile::Element>) {
@@ -305,9 +316,9 @@ template <bool k_major_, int width, bool has_gaps, int buffer_offset = 0> struct
     } else if constexpr (is_plain_copy && is_half<T> && width == 1 && !has_gaps) {
       return ShiftingLoader<Tile, T, Index, threads>(panel);
     } else if constexpr (has_cp_async && is_plain_copy && width * sizeof(T) >= 4) {
-      return AsyncLoader<Tile, T, Index, threads, width>(panel);
+      return AsyncLoader<Tile, Source, threads, width>(panel);
     } else {
-      return RegisterLoader<Tile, T, Index, threads, k_major, width>(panel);
+      return RegisterLoader<Tile, Source, threads, k_major, width>(panel);
     }
   }
 };

@@ -5,6 +5,7 @@ and the tests run them in the simulator and compile each one's kernels with NVRT
 from gpu_tensor.backends.cuda.checks import (
     attention,
     complex_numbers,
+    convolution,
     distances,
     fusion,
     gather,
@@ -26,7 +27,7 @@ from gpu_tensor.backends.cuda.checks.case import Case
 
 
 def all_cases() -> list[Case]:
-    matrices = linalg_small, matmul, matmul_skinny, matmul_tiny
+    matrices = convolution, linalg_small, matmul, matmul_skinny, matmul_tiny
     lines = reduce, resample, scan, softmax, topk
     modules = attention, distances, fusion, gather, graphs, map, *matrices, random, scatter, *lines
     return [case for module in (*modules, complex_numbers) for case in module.CASES]

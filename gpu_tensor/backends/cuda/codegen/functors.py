@@ -10,6 +10,7 @@ from gpu_tensor import layout
 from gpu_tensor.backends.cuda.codegen.plan import (
     FAULT_FLAG,
     INPUT_MARK,
+    PARAMETER_MARK,
     VECTOR_BYTES,
     Argument,
     Code,
@@ -69,6 +70,11 @@ def _values_text(index: Index, count: int) -> str:
 def values(index: Index, numbers: Iterable[int]) -> Code:
     numbers = tuple(numbers)
     return Code(_values_text(index, len(numbers)), numbers)
+
+
+def members(c_type: str, numbers: tuple[int, ...]) -> Code:
+    """Neighbouring members of a structure, without braces."""
+    return Code(", ".join([PARAMETER_MARK + c_type] * len(numbers)), numbers)
 
 
 @cache

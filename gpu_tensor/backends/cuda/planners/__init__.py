@@ -6,6 +6,7 @@ from typing import Any
 from gpu_tensor.backends.cuda.codegen.plan import Argument, Gpu, Plan, Planner
 from gpu_tensor.backends.cuda.planners import (
     attention,
+    convolution,
     distances,
     fused,
     gather,
@@ -29,6 +30,7 @@ _PLANNERS: dict[type[primitives.Primitive], Planner] = {
     primitives.Reduce: reduce.plan,
     primitives.Softmax: softmax.plan,
     primitives.Matmul: matmul.plan,
+    primitives.Convolution: convolution.plan,
     primitives.Attention: attention.plan,
     primitives.Gather: gather.plan,
     primitives.Scatter: scatter.plan,

@@ -19,7 +19,13 @@ from gpu_tensor.backends.cuda.codegen.plan import (
     next_power_of_two,
     template,
 )
-from gpu_tensor.backends.cuda.planners.matmul.problem import BIAS, RESULT, Problem, acc_dtype_of
+from gpu_tensor.backends.cuda.planners.matmul.problem import (
+    BIAS,
+    RESULT,
+    Gemm,
+    Problem,
+    acc_dtype_of,
+)
 from gpu_tensor.core.caching import planned
 from gpu_tensor.dtypes import dtype
 
@@ -52,13 +58,13 @@ def result_output(problem: Problem) -> Output:
     bias = arguments[BIAS] if len(arguments) > BIAS and work.beta != 0 else None
     strides = tuple([axis.strides for axis in (*batch, m, n)])
     factors = work.alpha, work.beta
-    return _result_output(
+    return strided_output(
         arguments[RESULT], bias, problem.dtype, problem.index, strides, n.size, *factors
     )
 
 
 @planned  # the same for any number of rows
-def _result_output(
+def strided_output(
     result: Argument,
     bias: Argument | None,
     element: dtype,
@@ -68,6 +74,8 @@ def _result_output(
     alpha: float,
     beta: float,
 ) -> Output:
+    """`strides` has those of a Product's axes, for each axis of a point but the first."""
+
     def view(argument: Argument, place: int) -> View:
         return View(argument, element, (0, *(each[place] for each in strides)))
 
@@ -94,7 +102,7 @@ def output_of(problem: Problem, split_k: int) -> tuple[Output, list[Launch]]:
     return Output(partials.store(problem.index, width), partials.dtype, width), [reduction]
 
 
-def split_k_reduction(problem: Problem, split_k: int, final: Output) -> tuple[View, Launch]:
+def split_k_reduction(problem: Gemm, split_k: int, final: Output) -> tuple[View, Launch]:
     """Dense scratch for the partial results, and the launch that adds them into `final`."""
     index, kind = problem.index, problem.acc_dtype
     rows, columns, _ = problem.sizes

@@ -71,24 +71,32 @@ def _operand_text(dtype: dtypes.dtype, index: Index, rank: int) -> tuple[str, st
     return construct(name, INPUT_MARK, strides, zero, zero, zero).text, f"const {dtype.c_name}"
 
 
+class Gemm:
+    """As much of a product as its schedule and split-K depend on. Only its axes' sizes count."""
+
+    def __init__(self, product: Product, dtype: dtypes.dtype, index: Index, gpu: Gpu) -> None:
+        batch, m, n, k = self.product = product
+        self.dtype, self.index, self.gpu = dtype, index, gpu
+        self.sizes = m.size, n.size, k.size
+        self.batches = layout.volume(batch)
+
+    @property
+    def acc_dtype(self) -> dtypes.dtype:
+        return acc_dtype_of(self.dtype)
+
+
 @dataclass(eq=False)
-class Problem:
+class Problem(Gemm):
     work: Matmul
     product: Product  # with at least one batch axis
     arguments: Sequence[Argument]  # result, left, right, and the bias if there is one
     gpu: Gpu
 
     def __post_init__(self) -> None:
-        batch, m, n, k = self.product
-        self.dtype = self.work.result.dtype
-        self.sizes = m.size, n.size, k.size
-        self.batches = layout.volume(batch)
-        self.index = functors.index_type((self.work.result, *self.work.tensors))
-        self.left, self.right = self._operand(LEFT, m), self._operand(RIGHT, n)
-
-    @property
-    def acc_dtype(self) -> dtypes.dtype:
-        return acc_dtype_of(self.dtype)
+        result, product = self.work.result, self.product
+        index = functors.index_type((result, *self.work.tensors))
+        super().__init__(product, result.dtype, index, self.gpu)
+        self.left, self.right = self._operand(LEFT, product.m), self._operand(RIGHT, product.n)
 
     def _operand(self, place: int, lines: Axis) -> Operand:
         batch, _, _, k = self.product

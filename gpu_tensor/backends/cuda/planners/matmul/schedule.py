@@ -6,7 +6,7 @@ from typing import NamedTuple
 from gpu_tensor.backends.cuda.codegen import functors
 from gpu_tensor.backends.cuda.codegen.functors import Index
 from gpu_tensor.backends.cuda.codegen.plan import Code, Parameter, ceil_div, construct, template
-from gpu_tensor.backends.cuda.planners.matmul.problem import Problem
+from gpu_tensor.backends.cuda.planners.matmul.problem import Gemm, Problem
 from gpu_tensor.core.caching import planned_untyped
 
 BAND_ROWS = 2048  # about the side of the square that a large card's blocks cover at once
@@ -24,7 +24,7 @@ class Tile(NamedTuple):
 
 
 class Schedule(NamedTuple):
-    problem: Problem
+    problem: Gemm
     tile: Tile
     split_k_depth: int  # how much of K a work tile takes: a multiple of the tile's depth
 
@@ -61,7 +61,7 @@ def _code(index: Index, tile: Tile, split_k: int, down: int, across: int, *batch
     )
 
 
-def tile_count(problem: Problem, tile: Tile) -> int:
+def tile_count(problem: Gemm, tile: Tile) -> int:
     rows, columns, _ = problem.sizes
     return problem.batches * ceil_div(rows, tile.rows) * ceil_div(columns, tile.columns)
 

@@ -10,10 +10,10 @@ from functools import cache, partial
 from typing import NamedTuple
 
 from gpu_tensor import dtypes
-from gpu_tensor.backends.cuda.codegen.plan import Gpu, Launch, Pointer, ceil_div, invoke
+from gpu_tensor.backends.cuda.codegen.plan import Code, Gpu, Launch, Pointer, ceil_div, invoke
 from gpu_tensor.backends.cuda.planners.matmul import epilogue
 from gpu_tensor.backends.cuda.planners.matmul.cost_model import Sizes, total_clocks
-from gpu_tensor.backends.cuda.planners.matmul.problem import Candidate, Problem, acc_dtype_of
+from gpu_tensor.backends.cuda.planners.matmul.problem import Candidate, Gemm, Problem, acc_dtype_of
 from gpu_tensor.backends.cuda.planners.matmul.schedule import Schedule, split_k_depth
 from gpu_tensor.backends.cuda.planners.matmul.tilings import BF16X3, TF32, TILINGS
 from gpu_tensor.backends.cuda.planners.matmul.variants import (
@@ -58,7 +58,7 @@ class Choice(NamedTuple):
     split_k_depth: int
 
 
-def _choices(
+def choices_of(
     variants: list[Variant], dtype: dtypes.dtype, gpu: Gpu, sizes: Sizes
 ) -> Iterator[Choice]:
     """One for each split-K factor that is worth weighing with a tiling."""
@@ -89,7 +89,7 @@ def _quickest(name: str | None, kind: Kind, size: tuple[int, int, int, int]) -> 
         choice
         for each, variants in _variants(*kind).items()
         if variants and name in (each, None)
-        for choice in _choices(variants, dtype, gpu, sizes)
+        for choice in choices_of(variants, dtype, gpu, sizes)
     )
     return min(choices, key=cost, default=None)
 
@@ -112,17 +112,31 @@ def _choice(name: str | None, problem: Problem) -> Choice | None:
 
 
 def launches_of(variant: Variant, split_k_depth: int, problem: Problem) -> list[Launch]:
-    tiling, index = variant.tiling, problem.index
+    operands = problem.left.code(problem.index), problem.right.code(problem.index)
+    output = epilogue.result_output(problem)
+    return gemm_launches(
+        f"matmul_{variant.tiling.name}", variant, split_k_depth, problem, operands, output
+    )
+
+
+def gemm_launches(
+    name: str,
+    variant: Variant,
+    split_k_depth: int,
+    problem: Gemm,
+    operands: tuple[Code, Code],
+    output: epilogue.Output,
+) -> list[Launch]:
+    """Of any two operands that have panels."""
+    tiling, finish = variant.tiling, []
     schedule = Schedule(problem, tiling.tile, split_k_depth)
-    output, finish = epilogue.result_output(problem), []
-    partials = problem.left.argument  # any address will do where none are written
+    partials = operands[0].inputs[0].argument  # any address will do where none are written
     if (split_k := schedule.split_k) > 1:
         scratch, reduction = epilogue.split_k_reduction(problem, split_k, output)
         partials, finish = scratch.argument, [reduction]
-    operands = problem.left.code(index), problem.right.code(index)
     outputs = output.code(), Pointer(partials, problem.acc_dtype.c_name)
     launch = Launch(
-        f"matmul_{tiling.name}_{problem.dtype.name}",
+        f"{name}_{problem.dtype.name}",
         (tiling.gemm.file,),
         invoke(variant.function, schedule.code(), *operands, *outputs),
         (schedule.work_tiles,),
