@@ -55,7 +55,7 @@ from gpu_tensor.nn.losses import (
     mse_loss,
     smooth_l1_loss,
 )
-from gpu_tensor.nn.multi_head import multi_head_attention_forward
+from gpu_tensor.nn.multihead import multi_head_attention_forward
 from gpu_tensor.nn.patches import fold, pixel_shuffle, pixel_unshuffle, unfold
 from gpu_tensor.nn.pooling import (
     adaptive_avg_pool1d,

@@ -138,3 +138,15 @@ def test_the_transformer_eager_compiled_and_replayed(options):
     own[0] *= 2
     graph.replay()
     assert_close(output, reference(inputs[0] * 2, *inputs[1:]))
+
+
+@pytest.mark.parametrize("need_weights", [True, False])
+def test_autocast_reaches_the_projections(need_weights):
+    layer, reference = twins("MultiheadAttention", WIDTH, HEADS, add_bias_kv=True)
+    x, scores = torch.randn(KEYS, BATCH, WIDTH), mask(float, KEYS, KEYS)
+    with gt.autocast("cpu"):
+        output, _ = layer(*[ours(x)] * 3, None, need_weights, ours(scores))
+    assert output.dtype is gt.bfloat16
+    gt.testing.assert_close(
+        output.float(), ours(reference(x, x, x, attn_mask=scores)[0]), rtol=0.03, atol=0.05
+    )
