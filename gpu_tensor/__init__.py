@@ -67,9 +67,9 @@ from gpu_tensor.dtypes import (
 from gpu_tensor.dtypes import bool_ as bool
 from gpu_tensor.dtypes import complex64 as cfloat
 from gpu_tensor.dtypes import complex128 as cdouble
+from gpu_tensor.files import load, save
 from gpu_tensor.fusion import compile
 from gpu_tensor.interop.dlpack import from_dlpack
-from gpu_tensor.interop.storing import load, save
 from gpu_tensor.lowrank import pca_lowrank, svd_lowrank
 from gpu_tensor.nn.activations import celu, celu_, relu_, selu, selu_, threshold, threshold_
 from gpu_tensor.nn.channel_norms import group_norm

@@ -1,0 +1,75 @@
+"""Reads safetensors. The library's own reader takes only paths, and gives NumPy no float8."""
+
+import json
+from math import prod
+from typing import Any
+
+from gpu_tensor.files import nesting
+from gpu_tensor.files.stored import (
+    ELEMENTS,
+    LONGEST_JSON,
+    Source,
+    Storage,
+    StoredTensor,
+    Unreadable,
+    counts_of,
+    damaged,
+)
+from gpu_tensor.layout import dense_strides
+
+# What `save` puts in the metadata. Stored files hold these names.
+DEVICES = "gpu_tensor.devices"  # each tensor's device, in the dict's order
+SINGLE = "gpu_tensor.single"  # present if one tensor was saved, not a dict
+STRUCTURE = "gpu_tensor.structure"  # for anything else but a flat dict: see nesting.py
+# The names of complex tensors, which are stored as `view_as_real` shows them. safetensors has no
+# complex128, and complex64 only in its later releases.
+COMPLEX = "gpu_tensor.complex"
+
+_ELEMENTS = {
+    **{f"{kind[0].upper()}{n}": f"{kind}{n}" for kind in ("int", "uint") for n in (8, 16, 32, 64)},
+    **{"F16": "float16", "BF16": "bfloat16", "F32": "float32", "F64": "float64", "BOOL": "bool"},
+    **{"C64": "complex64"},
+}
+_COMPLEX_OF = {"float32": "complex64", "float64": "complex128"}
+
+
+def is_start(head: bytes) -> bool:
+    """Whether this is the length of a header, and then a JSON object."""
+    is_json = head[8:].lstrip().startswith(b"{")
+    return is_json and int.from_bytes(head[:8], "little") <= LONGEST_JSON
+
+
+def _entry(name: str, entry: Any, data_start: int, is_paired: bool) -> StoredTensor:
+    if entry["dtype"] not in _ELEMENTS:
+        raise Unreadable(f"holds {name!r} in dtype {entry['dtype']:.20}, which is not supported")
+    element, shape = _ELEMENTS[entry["dtype"]], counts_of(entry["shape"])
+    begin, end = counts_of(entry["data_offsets"])
+    if is_paired:
+        element, shape = _COMPLEX_OF[element], shape[:-1]
+    if end - begin != prod(shape) * ELEMENTS[element].itemsize:
+        raise damaged(f"{name!r} has {end - begin} bytes for {element} of shape {shape}")
+    storage = Storage(end - begin, start=data_start + begin)
+    return StoredTensor(storage, element, shape, dense_strides(shape))
+
+
+def read(source: Source) -> Any:
+    header = json.loads(source.read(int.from_bytes(source.read(8), "little")))
+    metadata, position = header.pop("__metadata__", None) or {}, source.file.tell()
+    paired = set(map(str, json.loads(metadata.get(COMPLEX, "[]"))))
+    saved_on = json.loads(metadata.get(DEVICES, "{}"))
+    names = [name for name in dict.fromkeys([*saved_on, *sorted(header)]) if name in header]
+    tensors = {name: _entry(name, header[name], position, name in paired) for name in names}
+    for name in saved_on.keys() & tensors.keys():
+        tensors[name].storage.location = str(saved_on[name])
+
+    for start, nbytes in sorted((x.storage.start, x.storage.nbytes) for x in tensors.values()):
+        if start != position:
+            raise damaged("its tensors overlap, or have gaps between them")
+        position += nbytes
+    source.skip(position - source.file.tell())
+    if position < source.end:
+        raise damaged(f"it has {source.end - position} bytes after its last tensor")
+
+    if STRUCTURE in metadata:
+        return nesting.decoded(json.loads(metadata[STRUCTURE]), tensors)
+    return tensors["tensor"] if SINGLE in metadata and names == ["tensor"] else tensors
