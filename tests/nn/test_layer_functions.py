@@ -6,6 +6,9 @@ import torch
 
 import gpu_tensor as gt
 from gpu_tensor.backends.cpu.blocks import BLOCK
+from gpu_tensor.core import layer_operators
+from gpu_tensor.core.operators import Operator
+from tests.kernels.operators import compiled_together
 from tests.nn.twins import assert_close, ours
 
 F = gt.nn.functional
@@ -43,6 +46,13 @@ def test_kernels_and_blocks_agree_with_pytorch(name, device):
     x[0] = torch.tensor([torch.nan, torch.inf, -torch.inf, 0, -100, 100, 1e30, -1e30])
     got = ELEMENTWISE[name](F, ours(x, device), ours(p, device))
     assert_close(got, ELEMENTWISE[name](torch.nn.functional, x.double(), p.double()).float())
+
+
+@pytest.mark.simulator
+@pytest.mark.parametrize("dtype", [gt.float32, gt.float64], ids=str)
+def test_nvrtc_compiles_every_operator(dtype):
+    operators = [each for each in vars(layer_operators).values() if isinstance(each, Operator)]
+    assert compiled_together(operators, dtype).spilled_bytes == 0
 
 
 NORMS = {
