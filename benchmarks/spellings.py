@@ -61,6 +61,16 @@ class ArraySpelling:
             scores = self.xp.where(mask, scores, -inf)
         return (self.softmax(scores, -1) @ v).reshape(*q.shape[:-1], -1)
 
+    def conv2d(self, x, weight, bias, stride, padding, dilation, groups):
+        """Of square images, without a bias or dilation."""
+        padded = self.xp.pad(x, ((0, 0), (0, 0), (padding, padding), (padding, padding)))
+        windows = self.xp.lib.stride_tricks.sliding_window_view(padded, weight.shape[2:], (2, 3))
+        windows = windows[:, :, ::stride, ::stride]
+        windows = windows.reshape(len(x), groups, -1, *windows.shape[2:])
+        weight = weight.reshape(groups, -1, *weight.shape[1:])
+        y = self.xp.einsum("ngchwrs,gkcrs->ngkhw", windows, weight, optimize=True)
+        return y.reshape(len(x), -1, *y.shape[3:])
+
     def view_as_complex(self, x):
         return x.view(f"complex{16 * x.dtype.itemsize}")[..., 0]
 

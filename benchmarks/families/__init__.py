@@ -7,6 +7,7 @@ from random import Random
 from benchmarks.case import Case, Family
 from benchmarks.families import (
     attention,
+    convolution,
     decoding,
     decompositions,
     everyday,
@@ -33,7 +34,7 @@ _MODULES = (
     decoding,
     fourier,
 )
-_MODULES += (decompositions, everyday, programs)
+_MODULES += (convolution, decompositions, everyday, programs)
 _LISTED = [family for module in _MODULES for family in module.FAMILIES]
 FAMILIES = {each.key: each for each in sorted(_LISTED, key=lambda each: (len(each.key), each.key))}
 
