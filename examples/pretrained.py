@@ -9,16 +9,25 @@ from safetensors.numpy import load_file
 from tokenizers import Tokenizer
 
 
-def load(name_or_folder, model_type, prefix):
-    """The weights come as NumPy arrays, named without `prefix`."""
+def path(model, file):
+    """`model` is a folder or a name, here and below."""
+    folder = Path(model).expanduser()
+    return str(folder / file) if folder.is_dir() else hf_hub_download(model, file)
 
-    def path(file):
-        folder = Path(name_or_folder).expanduser()
-        return str(folder / file) if folder.is_dir() else hf_hub_download(name_or_folder, file)
 
-    config = SimpleNamespace(**json.loads(Path(path("config.json")).read_text(encoding="utf-8")))
-    if config.model_type != model_type:
-        raise ValueError(f"{name_or_folder} is a {config.model_type} model, not a {model_type} one")
-    weights = load_file(path("model.safetensors"))
-    weights = {name.removeprefix(prefix): array for name, array in weights.items()}
-    return config, Tokenizer.from_file(path("tokenizer.json")), weights
+def settings(model, file="config.json"):
+    return SimpleNamespace(**json.loads(Path(path(model, file)).read_text(encoding="utf-8")))
+
+
+def config_and_tokenizer(model, model_type):
+    config = settings(model)
+    if (found := getattr(config, "model_type", "different")) != model_type:
+        raise ValueError(f"{model} is a {found} model, not a {model_type} one")
+    return config, Tokenizer.from_file(path(model, "tokenizer.json"))
+
+
+def load(model, model_type, prefix):
+    """Those two, and the weights as NumPy arrays, named without `prefix`."""
+    config, tokenizer = config_and_tokenizer(model, model_type)
+    weights = load_file(path(model, "model.safetensors"))
+    return config, tokenizer, {name.removeprefix(prefix): x for name, x in weights.items()}
