@@ -18,8 +18,6 @@ from gpu_tensor import nn
 
 MODEL = "openai/whisper-tiny"
 RATE, WINDOW, HOP = 16_000, 400, 160  # samples in a second, in a frame, and between frames
-# A piece has no speech if the model says so at its start, and is then unsure of its own words.
-NO_SPEECH_PROBABILITY, UNSURE_LOG_PROBABILITY = 0.6, -1.0
 
 
 def read_wav(path):
@@ -214,15 +212,17 @@ class Whisper(nn.Module):
                 break
             start = len(text)
             text.append(token)
-        is_unsure = torch.stack(scores).mean().item() < UNSURE_LOG_PROBABILITY
-        return text[prompted:], not (no_speech > NO_SPEECH_PROBABILITY and is_unsure)
+        # The model makes up words for silence too, but it has said how likely that was.
+        is_unsure = torch.stack(scores).mean().item() < -1
+        return text[prompted:], no_speech < (0.6 if is_unsure else 0.9)
 
     def transcribe(self, samples, language=None):
         """The text of each piece that has speech."""
         for piece in pieces(samples, self.log_mel.length):
             tokens, is_speech = self(piece, language)
             if is_speech:
-                yield self.tokenizer.decode(tokens).strip()
+                words = [token for token in tokens if token < self.rules.eos_token_id]
+                yield self.tokenizer.decode(words).strip()
 
 
 def main():

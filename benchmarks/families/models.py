@@ -1,5 +1,6 @@
-"""Family U: the two model examples, end to end, beside the same code on PyTorch."""
+"""Family U: the model examples, end to end, beside the same code on PyTorch."""
 
+import builtins
 import sys
 from collections.abc import Callable
 from functools import cached_property
@@ -18,6 +19,7 @@ from benchmarks.workload import relative_error
 EXAMPLES = ROOT / "examples"
 SENTENCE = "The quick brown fox jumps over the lazy dog, and then it runs home through the woods."
 SENTENCES = [" ".join(SENTENCE.split()[: 6 + number % 12]) for number in range(32)]
+TONE = np.sin(np.arange(480_000) / 5).astype(np.float32)
 
 
 class Task(NamedTuple):
@@ -34,12 +36,16 @@ class Task(NamedTuple):
 
 
 def example_on(name, library):
-    """A copy of an example's module, in which `torch` is the library."""
+    """A copy of an example's module, for which importing gpu_tensor gives the library."""
+
+    def import_(name, *arguments):
+        return library if name == "gpu_tensor" else __import__(name, *arguments)
+
     spec = spec_from_file_location(name, EXAMPLES / f"{name}.py")
     module = module_from_spec(spec)
+    module.__builtins__ = vars(builtins) | {"__import__": import_}
     with patch.object(sys, "path", [str(EXAMPLES), *sys.path]):
         spec.loader.exec_module(module)
-    module.torch = library
     return module
 
 
@@ -55,12 +61,13 @@ class ModelWorkload:
         model = example_on(case.example, self.torch).MODEL
         found = huggingface_hub.try_to_load_from_cache(model, "model.safetensors")
         if not isinstance(found, str):
-            raise FileNotFoundError(f"no weights; run examples/{case.example}.py once to get them")
+            raise FileNotFoundError(f"no weights; run the example {case.example} once to get them")
         self.folder = str(Path(found).parent)
 
     def _model(self, library, device):
         example = example_on(self.case.example, library)
-        return getattr(example, self.case.model_class)(self.folder, device)
+        model = getattr(example, self.case.model_class)(self.folder, device)
+        return model.requires_grad_(False) if isinstance(model, library.nn.Module) else model
 
     def operands(self, contender):
         return [self._model(contender.library, contender.device)]
@@ -72,7 +79,10 @@ class ModelWorkload:
     def expected(self):
         """From PyTorch on the CPU, in float64."""
         torch, model = self.torch, self._model(self.torch, "cpu")
-        model.weights = {name: weight.double() for name, weight in model.weights.items()}
+        if isinstance(model, torch.nn.Module):
+            model.double()
+        else:
+            model.weights = {name: weight.double() for name, weight in model.weights.items()}
         torch.set_default_dtype(torch.float64)
         try:
             return np.array(self.case.function(model))
@@ -97,10 +107,28 @@ def generate(model):
     return model.generate(model.tokenizer.encode(SENTENCE).ids, 12)
 
 
+def classify(count):
+    """The network alone: decoding and resizing photos is Pillow's work."""
+    pixels = np.random.default_rng(0).standard_normal((count, 3, 224, 224), np.float32)
+
+    def logits(classifier):
+        return classifier.network(classifier.mean.new_tensor(pixels)).tolist()
+
+    return logits
+
+
+def transcribe(whisper):
+    whisper.penalties[:, whisper.rules.eos_token_id] = -np.inf  # or it stops: a tone has no words
+    return whisper(TONE, "en", most_tokens=12)[0]
+
+
 TASKS = [
     Task("minilm-embed", "32 sentences", "semantic_search", "Encoder", embed),
     Task("gpt2-score", "128 tokens", "score_text", "LanguageModel", score),
     Task("gpt2-generate", "12 new tokens", "score_text", "LanguageModel", generate),
+    Task("resnet18-1", "1 image", "classify_photo", "Classifier", classify(1)),
+    Task("resnet18-8", "8 images", "classify_photo", "Classifier", classify(8)),
+    Task("whisper-transcribe", "30 seconds, 12 tokens", "transcribe", "Whisper", transcribe),
 ]
 FAMILIES = [
     Family(
