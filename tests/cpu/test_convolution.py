@@ -58,6 +58,8 @@ def draw_problem(rng, is_transposed):
 
         taps, stride = each_axis(1, 2, 3, 3, 5, 19), each_axis(1, 1, 1, 1, 2, 2, 3, 17)
         padding, dilation = each_axis(0, 1, 1, 2, 9), each_axis(1, 1, 1, 1, 2, 11)
+        if is_transposed and rng.random() < 0.3:  # the sub-pixel form
+            taps, dilation = tuple(np.multiply(stride, each_axis(1, 2, 3))), (1,) * rank
         coarse = np.array([pick(rng, [1, 2, 7, 12, 33, 700]) for _ in range(rank)])
         fine = (coarse - 1) * stride + np.subtract(taps, 1) * dilation + 1
         fine += each_axis(0, 0, 1, -1) - 2 * np.array(padding)
@@ -83,6 +85,7 @@ def test_drawn_convolutions(either_blocks, monkeypatch, request, is_transposed):
         monkeypatch.setattr(forward, "_LEAST_COLUMNS", 32)
         monkeypatch.setattr(transposed, "_LEAST_ROWS", 16)
         monkeypatch.setattr(matmul, "TASKS", 8)
+    monkeypatch.setattr(transposed, "_LEAST_POSITIONS", 4)
     monkeypatch.setattr(matmul, "TASK_NANOSECONDS", 2000)
     rng = np.random.default_rng([is_small, is_transposed])
     for _ in range(250):
@@ -113,7 +116,8 @@ LAYERS = {
     "dilated": lambda x: F.conv2d(x, x.new_ones(8, 32, 3, 3), dilation=10**5, padding=10**5),
     "depthwise": lambda x: F.conv2d(x, x.new_ones(32, 1, 7, 7), padding=3, groups=32),
     "1-d": lambda x: F.conv1d(x.flatten(2), x.new_ones(8, 32, 11)),
-    "transposed": lambda x: F.conv_transpose2d(x, x.new_ones(32, 8, 4, 4), stride=2),
+    "transposed": lambda x: F.conv_transpose2d(x, x.new_ones(32, 8, 3, 3), stride=2),
+    "sub-pixel": lambda x: F.conv_transpose2d(x, x.new_ones(32, 8, 4, 4), stride=2),
 }
 
 

@@ -55,7 +55,6 @@ def test_logits(device):
         network, depths, images = classifier.network, (2, 2, 2, 2), classifier.pixels(photos)
     else:
         gt.manual_seed(0)
-        gt.set_default_device("cpu")
         network, depths = classify_photo.ResNet((1, 1), classes=5, width=8), (1, 1)
         images = gt.randn(2, 3, 20, 20) * 10
         network(images)  # in training mode, which gives the batch norms statistics
@@ -106,7 +105,6 @@ def test_photos_of_any_kind_open_upright_in_rgb(tmp_path, suffix, image, options
 
 
 def test_the_command(monkeypatch, capsys, tmp_path):
-    gt.set_default_device("cpu")
     monkeypatch.setattr(sys, "argv", ["classify_photo"])
     classify_photo.main()
     assert "daisy" in capsys.readouterr().out

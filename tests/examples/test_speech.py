@@ -109,13 +109,11 @@ def test_long_recordings_are_cut_in_pauses_and_lose_nothing():
 
 
 def test_the_command(monkeypatch, capsys, tmp_path):
-    gt.set_default_device("cpu")
     path = tmp_path / "recording.wav"
     monkeypatch.setattr(sys, "argv", ["transcribe", str(path), "--language=en"])
-    sound = np.concatenate([np.zeros(30 * RATE, np.float32), vowels(50)])
-    wavfile.write(path, RATE, sound)
+    wavfile.write(path, RATE, np.pad(vowels(50), (0, 25 * RATE)))
     transcribe.main()
-    assert len(capsys.readouterr().out.splitlines()) == 1  # and none for the silence
+    assert len(capsys.readouterr().out.splitlines()) == 1  # and none for the second, silent piece
 
     for content, message in [(b"ID3 music", "File format"), (b"RIFF", "as a WAV file")]:
         path.write_bytes(content)

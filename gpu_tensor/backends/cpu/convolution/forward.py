@@ -14,7 +14,7 @@ from gpu_tensor.backends.cpu import blocks, threads
 from gpu_tensor.backends.cpu.blocks import Array, Block, Grid
 from gpu_tensor.backends.cpu.casts import converted, store
 from gpu_tensor.backends.cpu.convolution import problem
-from gpu_tensor.backends.cpu.convolution.problem import GROUP, IMAGE, OUTPUT, SPATIAL
+from gpu_tensor.backends.cpu.convolution.problem import GROUP, IMAGE, OUTPUT, SPATIAL, even_piece
 from gpu_tensor.backends.cpu.convolution.windows import Window, unfolded
 from gpu_tensor.base import Tensor
 from gpu_tensor.core.primitives import Convolution, Kernel
@@ -133,7 +133,7 @@ def _block(axes: list[Axis], taps: int, shifts: int, tasks: int) -> list[int]:
     whole = [axis.size for axis in axes]
     largest = blocks.STREAMED * blocks.BLOCK
     sizes = [1] * len(axes)
-    outputs = sizes[OUTPUT] = _even_piece(whole[OUTPUT], largest // _LEAST_COLUMNS)
+    outputs = sizes[OUTPUT] = even_piece(whole[OUTPUT], largest // _LEAST_COLUMNS)
     per_column = max(whole[INPUT] * taps, outputs * shifts)
     budget = 2 * blocks.BLOCK  # smaller blocks keep threads waiting for the interpreter's lock
     columns = max(budget // per_column, min(_LEAST_COLUMNS, largest // taps), 1)
@@ -141,10 +141,10 @@ def _block(axes: list[Axis], taps: int, shifts: int, tasks: int) -> list[int]:
     if prod(sizes[SPATIAL:INPUT]) >= _LEAST_COLUMNS and whole[GROUP] > 1:
         sizes[IMAGE] = 1  # a block of several images is stored by a copy, unlike one of groups
     columns = prod(sizes[IMAGE:INPUT])
-    sizes[INPUT] = _even_piece(whole[INPUT], largest // (taps * max(columns, outputs * shifts)))
-    sizes[GROUP] = _even_piece(whole[GROUP], budget // (per_column * max(columns, outputs)))
+    sizes[INPUT] = even_piece(whole[INPUT], largest // (taps * max(columns, outputs * shifts)))
+    sizes[GROUP] = even_piece(whole[GROUP], budget // (per_column * max(columns, outputs)))
 
-    while prod([-(-size // piece) for size, piece in zip(whole, sizes, strict=True)]) < tasks:
+    while problem.block_count(axes, sizes) < tasks:
         # Cutting an axis repeats the work on whichever matrix lacks that axis.
         outputs, columns, depth = sizes[OUTPUT], prod(sizes[IMAGE:INPUT]), sizes[INPUT] * taps
         slowest = next((n for n in range(IMAGE, len(axes) - 1) if sizes[n] > 1), IMAGE)
@@ -159,7 +159,3 @@ def _block(axes: list[Axis], taps: int, shifts: int, tasks: int) -> list[int]:
             break
         sizes[axis] = -(-sizes[axis] // 2)
     return sizes
-
-
-def _even_piece(size: int, most: int) -> int:
-    return blocks.fit([Axis(size, ())], most)[0]

@@ -4,11 +4,12 @@ from collections.abc import Callable
 from math import prod
 from typing import Any
 
-from gpu_tensor.backends.cpu import matmul, products
+from gpu_tensor.backends.cpu import blocks, matmul, products
 from gpu_tensor.backends.cpu.blocks import Array
 from gpu_tensor.base import Tensor
 from gpu_tensor.core.primitives import Convolution
 from gpu_tensor.dtypes import dtype
+from gpu_tensor.layout import Axis
 
 # A block's axes begin with these. The result's spatial axes follow.
 GROUP, OUTPUT, IMAGE, SPATIAL = range(4)
@@ -43,3 +44,12 @@ def tasks_worth(work: Convolution) -> int:
     moved = (source.numel + work.result.numel) * min(prod(weight.shape[2:]), 3) + weight.numel
     time = work.multiplications * _NANOSECONDS_PER_PRODUCT + moved * _NANOSECONDS_PER_ELEMENT
     return max(1, min(matmul.TASKS, int(time / matmul.TASK_NANOSECONDS)))
+
+
+def even_piece(size: int, most: int) -> int:
+    """The length of equal pieces of an axis, from 1 to `most`."""
+    return blocks.fit([Axis(size, ())], most)[0]
+
+
+def block_count(axes: list[Axis], sizes: list[int]) -> int:
+    return prod([-(-axis.size // size) for axis, size in zip(axes, sizes, strict=True)])

@@ -108,7 +108,7 @@ def _unfold_by_phases(columns: Array, images: Array, windows: Sequence[Window]) 
 
 
 def unfolded(
-    images: Array, windows: Sequence[Window], wide: np.dtype[Any], are_taps_first: bool
+    images: Array, windows: Sequence[Window], wide: np.dtype[Any], are_taps_first: bool = False
 ) -> Array:
     """(groups, channels x taps, N x positions), or with taps x channels. Padding reads as 0."""
     groups, channels, count = images.shape[:3]
