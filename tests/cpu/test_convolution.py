@@ -145,6 +145,11 @@ def test_memory_beyond_the_result_is_a_few_blocks(monkeypatch, layer, dtype):
     assert peak - result.numel() * dtype.itemsize < 8 << 20
 
 
+def test_memory_does_not_grow_with_a_transposed_dilation():
+    x = gt.randn(1, 1, 4, 4)
+    assert F.conv_transpose2d(x, gt.ones(1, 1, 3, 3), dilation=10**7, padding=10**7).equal(x)
+
+
 @pytest.mark.parametrize("dtype", [gt.float16, gt.bfloat16], ids=str)
 def test_sixteen_bit_sums_are_rounded_once(dtype):
     x = gt.ones(1, 512, 8, 8, dtype=dtype)

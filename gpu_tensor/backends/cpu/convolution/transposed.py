@@ -17,7 +17,14 @@ from gpu_tensor.backends.cpu.blocks import Array, Block, Grid
 from gpu_tensor.backends.cpu.casts import converted, store
 from gpu_tensor.backends.cpu.convolution import problem
 from gpu_tensor.backends.cpu.convolution.problem import GROUP, IMAGE, OUTPUT, SPATIAL
-from gpu_tensor.backends.cpu.convolution.windows import Window, folded, overlap, unfolded
+from gpu_tensor.backends.cpu.convolution.windows import (
+    Window,
+    are_sparse,
+    folded,
+    folded_by_taps,
+    overlap,
+    unfolded,
+)
 from gpu_tensor.base import Tensor
 from gpu_tensor.core.primitives import Convolution, Kernel
 from gpu_tensor.layout import Axis
@@ -90,6 +97,9 @@ def _folded_sums(
     else:
         columns = problem.multiplier(work.result.dtype)(rows.mT, matrices, None)
     columns = columns.reshape(len(rows), -1, *taps, *images.shape[IMAGE:])
+    if are_sparse(windows):
+        sizes = [cut.stop - cut.start for cut in cuts]
+        return folded_by_taps(columns, windows, sizes), [0] * len(cuts)
     return folded(columns, windows), [each.start for each in windows]
 
 
