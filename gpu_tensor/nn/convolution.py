@@ -140,10 +140,11 @@ def _convolve(
     groups: int,
 ) -> Tensor:
     strides, dilations = ints_of(op, (stride,)), ints_of(op, (dilation,))
-    options = op, rank, strides, padding, output_padding, dilations, *ints_of(op, ((groups,),))
+    (groups,) = ints_of(op, ((groups,),))
 
     def convolved(input: Tensor, *others: Tensor) -> Tensor:
-        call = _plan(*options, input._spec, *[each._spec for each in others])
+        specs = [each._spec for each in (input, *others)]
+        call = _plan(op, rank, strides, padding, output_padding, dilations, groups, *specs)
         if input._spec.rank == rank + 2:
             return call.run(input, *others)
         return call.run(input.unsqueeze(0), *others).squeeze(0)

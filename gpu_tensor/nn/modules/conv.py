@@ -183,8 +183,8 @@ class _ConvTranspose(_ConvTransposeNd):
     ) -> None:
         each = _ntuple(self._spatial_dims)
         geometry = each(kernel_size), each(stride), each(padding), each(dilation)
-        options = True, each(output_padding), groups, bias, padding_mode
-        super().__init__(in_channels, out_channels, *geometry, *options, device, dtype)
+        shape = in_channels, out_channels, *geometry, True, each(output_padding), groups
+        super().__init__(*shape, bias, padding_mode, device, dtype)
 
     def forward(self, input: Tensor, output_size: Sequence[int] | None = None) -> Tensor:
         stride, padding, dilation = self.stride, self.padding, self.dilation

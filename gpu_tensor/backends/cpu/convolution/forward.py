@@ -42,7 +42,7 @@ def prepare(work: Convolution) -> Kernel:
 
     def columns_of(images: Array, positions: Block) -> Array:
         if is_in_place:
-            images = converted(images[(..., *positions)], wide)
+            images = converted(images[(slice(None),) * SPATIAL + positions], wide)
             return images.reshape(*images.shape[:2], -1)
         windows = [
             Window(cut.stop - cut.start, count, cut.start * stride - padding, stride, dilation)

@@ -76,7 +76,8 @@ def prepare(work: Convolution) -> Kernel:
 def _folded_sums(
     work: Convolution, wide: np.dtype[Any], images: Array, filters: Array, cuts: Block
 ) -> tuple[Array, list[int]]:
-    taps, read, windows = filters.shape[3:], [], []
+    read: list[Any] = []
+    taps, windows = filters.shape[3:], []
     for cut, size, count, padding, stride, dilation in zip(
         cuts, images.shape[SPATIAL:], taps, work.padding, work.stride, work.dilation, strict=True
     ):

@@ -149,7 +149,7 @@ def folded(columns: Array, windows: Sequence[Window]) -> Array:
     run = last.stride if last.stride >= _LONG_RUN and last.dilation == 1 else 1
     runs = [slice(tap, tap + run) for tap in range(0, last.taps, run)]
     for tap in product(*[range(each.taps) for each in outer], runs):
-        index = (slice(None), slice(None), *tap)
+        index: tuple[Any, ...] = (slice(None), slice(None), *tap)
         target = targets[index]
         np.add(target, columns[index], target)
     return images
