@@ -1,6 +1,7 @@
 """Writes docs/api.md from the signatures and docstrings: `python -m tests.api_page`."""
 
 import inspect
+import re
 import symtable
 from functools import cache
 from operator import attrgetter
@@ -48,7 +49,7 @@ def _row(name, value, mark="", skipped=0):
     if callable(value) and not (inspect.isclass(value) and issubclass(value, Exception)):
         signature = inspect.signature(value)
         plain = [p.replace(annotation=p.empty) for p in signature.parameters.values()]
-        call += str(inspect.Signature(plain[skipped:]))
+        call += re.sub(r"<function (\w+) at 0x\w+>", r"\1", str(inspect.Signature(plain[skipped:])))
     summary = " ".join((inspect.getdoc(value) or "").partition("\n\n")[0].split())
     assert summary, f"{name} has no docstring"
     escaped = summary.replace("|", r"\|")
