@@ -163,6 +163,9 @@ class Torch(TorchLike):
         self.device = device
         self.module = self.library = torch
         self.library.ones(1, device=device)  # raises if this build cannot use the device
+        if device != "cpu":
+            torch.backends.cudnn.allow_tf32 = False  # its convolutions use TF32 by default
+            torch.backends.cudnn.benchmark = True
 
     @property
     def blas(self):
