@@ -44,28 +44,27 @@ template <class Tensor, class Index> DEVICE Tensor moved(Tensor tensor, Index of
   return tensor;
 }
 
-// A thread has `width` channels. They have `lanes` inputs: one each, or one between them. With a
-// `run` above 1 they have one, and that many neighbours across are loaded and stored at once.
+// A thread has `width` channels. They have `lanes` inputs: one each, or one between them. The input
+// is contiguous across. With one lane, `run` neighbours there may be loaded and stored at once.
 template <class T, int width, int lanes, int run, class Down, class Across> struct DirectTile {
   using Acc = Widened<T>;
   Vector<Acc, width> sums[Down::length][Across::length] = {};
 
   template <class Index, class Input, class Weight>
   DEVICE void add(const Down& down, const Across& across, Index row, Index column, Input input,
-                  Weight weight) {
+                  Index offset, Weight weight) {
     constexpr Point<Index, 1> origin{};
     constexpr int runs = (Across::window + run - 1) / run;
+    Index first = across.start(column);
     using Loaded = Vector<T, run * lanes>;
     Packet<sizeof(Loaded)> window[Down::window][runs] = {};  // or 16-bit elements are repacked
 #pragma unroll
     for (int y = 0; y < Down::window; y++) {
-      Input line = moved(input, (down.start(row) + y) * down.input_stride);
+      Input line = moved(input, offset + (down.start(row) + y) * down.input_stride + first);
 #pragma unroll
       for (int x = 0; x < runs; x++) {
-        Index element = across.start(column) + x * run;
-        if (down.has(down.start(row) + y) & across.has(element)) {
-          Index offset = run > 1 ? element : element * across.input_stride;
-          Loaded values = moved(line, offset)(origin, Width<run * lanes>{});
+        if (down.has(down.start(row) + y) & across.has(first + x * run)) {
+          Loaded values = moved(line, x * run)(origin, Width<run * lanes>{});
           window[y][x] = bit_cast<Packet<sizeof(Loaded)>>(values);
         }
       }
@@ -73,8 +72,8 @@ template <class T, int width, int lanes, int run, class Down, class Across> stru
 #pragma unroll
     for (int tap = 0; tap < Down::taps * Across::taps; tap++) {
       int tap_down = tap / Across::taps, tap_across = tap % Across::taps;
-      Index offset = tap_down * down.weight_stride + tap_across * across.weight_stride;
-      auto factors = convert_all<Acc>(moved(weight, offset)(origin, Width<width>{}));
+      Index to_tap = tap_down * down.weight_stride + tap_across * across.weight_stride;
+      auto factors = convert_all<Acc>(moved(weight, to_tap)(origin, Width<width>{}));
 #pragma unroll
       for (int place = 0; place < Down::length * Across::length; place++) {
         int i = place / Across::length, j = place % Across::length;
@@ -106,7 +105,7 @@ template <class T, int width, int lanes, int run, class Down, class Across> stru
 #pragma unroll
     for (int i = 0; i < Down::length; i++) {
       if (row + i >= down.positions) break;
-      Result line = moved(result, (row + i) * down.result_stride + column * across.result_stride);
+      Result line = moved(result, (row + i) * down.result_stride + column);
       if constexpr (run == 1) {
         line(origin, each([](Acc a, Acc b) { return a + b; }, sums[i][0], bias));
       } else {
@@ -145,8 +144,8 @@ DEVICE void for_each_tap(const Vector<LoopAxis<Index>, n>& axes, const LoopStart
 // Threads count through (images, strips down, the `rank` looped axes, strips across), with the
 // channels after the images or last of all.
 template <class T, int width, int lanes, int rank, bool has_channels_last, bool has_phases,
-          bool promotes, class Index, class Down, class Across, int n, class Input, class Weight,
-          class Bias, class Result>
+          bool has_one_input, bool promotes, class Index, class Down, class Across, int n,
+          class Input, class Weight, class Bias, class Result>
 DEVICE void convolution_direct(Shape<Index, rank + 4> shape, Index threads, Channels<Index> channels,
                                Down down, Across across, Vector<LoopAxis<Index>, n> axes,
                                Input input, Weight weight, Bias bias, Result result) {
@@ -182,7 +181,7 @@ DEVICE void convolution_direct(Shape<Index, rank + 4> shape, Index threads, Chan
   Tile tile, totals;
   u32 steps = 0;
   auto add = [&](Index from_input, Index from_weight) {
-    tile.add(down, across, row, column, moved(input, from_input), moved(weight, from_weight));
+    tile.add(down, across, row, column, input, from_input, moved(weight, from_weight));
     if constexpr (promotes) {
       if (++steps % direct_promotion_steps == 0) tile.promote(totals);
     }
@@ -192,7 +191,7 @@ DEVICE void convolution_direct(Shape<Index, rank + 4> shape, Index threads, Chan
   do {
     for_each_tap<0, rank>(axes, starts, input_offset, weight_offset, add);
     input_offset += channels.input_stride, weight_offset += channels.weight_stride;
-  } while (lanes == 1 && --inputs_left > 0);
+  } while (!has_one_input && --inputs_left > 0);
   if constexpr (promotes) totals.promote(tile);
   auto added = convert_all<Widened<T>>(bias(Point<Index, 1>{channel}, Width<width>{}));
   tile.write(down, across, row, column, added, channels.result_stride, moved(result, result_offset));

@@ -72,8 +72,6 @@ def _channels_of(problem: Problem) -> ThreadTile:
 def _run_of(problem: Problem) -> int:
     """How many neighbours along the last axis are aligned in every row of input and result."""
     *outer, last = problem.axes
-    if last.input_stride != 1:
-        return 1
     strides = [axis.input_stride for axis in outer]
     strides += problem.input.group_stride, problem.input.channel_stride * (problem.channels > 1)
     aligned = (
@@ -87,7 +85,7 @@ def _thread_tile(problem: Problem) -> ThreadTile:
     """The largest that fits. Neighbouring threads must lie along the result's contiguous axis."""
     tile, itemsize = _channels_of(problem), problem.dtype.itemsize
     *outer, last = problem.axes
-    if not problem.has_channels_last and _can_unroll(last):
+    if not problem.has_channels_last and last.input_stride == 1 and _can_unroll(last):
         widened = tile._replace(across=last, run=_run_of(problem))
         tile = next((t for t in (widened, widened._replace(run=1)) if t.fits(itemsize)), tile)
     down = outer[-1] if outer else last if problem.has_channels_last else None
@@ -184,7 +182,7 @@ def plan(problem: Problem) -> list[Launch]:
     threads = problem.images * prod(inner)
 
     promotes = problem.channels * problem.taps > LONGEST_PLAIN_SUM
-    options = problem.has_channels_last, problem.has_phases, promotes
+    options = problem.has_channels_last, problem.has_phases, problem.channels == 1, promotes
     loops = [_loop_axis(problem, axis) for axis in looped or [_UNIT]]
     call = invoke(
         template("convolution_direct", element.c_name, width, lanes, len(looped), *options),
