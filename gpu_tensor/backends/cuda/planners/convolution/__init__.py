@@ -4,24 +4,26 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from gpu_tensor import layout
+from gpu_tensor.backends.cuda.codegen import functors
 from gpu_tensor.backends.cuda.codegen.plan import (
     VECTOR_BYTES,
     Argument,
-    Code,
     Gpu,
     Launch,
     Plan,
     Scratch,
+    invoke,
 )
 from gpu_tensor.backends.cuda.planners import map, matmul
 from gpu_tensor.backends.cuda.planners.convolution import direct, implicit_gemm
 from gpu_tensor.backends.cuda.planners.convolution.problem import Problem, problem_of
 from gpu_tensor.base import contiguous_spec
 from gpu_tensor.core.operators import COPY
-from gpu_tensor.core.primitives import Convolution, Map, Matmul, Primitive
+from gpu_tensor.core.primitives import Convolution, Map, Matmul
 from gpu_tensor.layout import Axis
 
 MOST_DIRECT_RESULTS, MOST_DIRECT_CHANNELS = 8, 16  # in a group of 16-bit floats
+LONGEST_LONE_SUM = 1024  # that is left to one thread while multiprocessors stand idle
 # With fewer positions in each image, matmuls by image have too many part tiles.
 FEWEST_BATCHED_POSITIONS = 512
 
@@ -77,22 +79,25 @@ def _filling(problem: Problem) -> list[Launch]:
         return []
     op, result = problem.work.op, problem.work.result
     if problem.bias is None:
-        zeros = Primitive(op, (result,), ())
-        return [map.launch_of("fill", zeros, Code("[] { return 0.0f; }"), (problem.result,))]
+        width = functors.packed_width(problem.result, result.dtype, (1,))
+        zeros = invoke("constant", "0.0f"), problem.index, width, map.STEPS_BY_WIDTH[width]
+        return [map.flat_launch("map_fill", "map.cu", result, problem.result, *zeros)]
     bias = result.viewed(result.shape, (0, problem.bias_stride, *[0] * len(problem.axes)))
     copy = Map(op, (result,), (bias,), COPY, (result.dtype,))
     return map.plan(copy, (problem.result, problem.bias), problem.gpu)
 
 
 def _is_direct(problem: Problem) -> bool:
-    """Whether a group would leave most of a GEMM's tile empty."""
-    channels, results, itemsize = problem.channels, problem.result_channels, problem.dtype.itemsize
-    slowness = 1 if itemsize == 2 else 2  # of a GEMM, which is far quicker on 16-bit floats
+    """If a group would leave most of a GEMM's tile empty, and the card can do without split-K."""
+    channels, results, gpu = problem.channels, problem.result_channels, problem.gpu
+    sums = problem.work.result.numel
+    if channels * problem.taps > LONGEST_LONE_SUM and sums < gpu.multiprocessors * direct.THREADS:
+        return False
+    slowness = 1 if problem.dtype.itemsize == 2 else 2  # a GEMM is far quicker on 16-bit floats
     if results <= MOST_DIRECT_RESULTS * slowness and channels <= MOST_DIRECT_CHANNELS * slowness:
         return True
-    # The direct kernel has no split-K, so long sums need enough results to fill the card.
-    threads = problem.gpu.multiprocessors * problem.gpu.threads_per_multiprocessor
-    return itemsize > 2 and results <= direct.WIDEST and problem.work.result.numel >= 4 * threads
+    fills_card = sums >= direct.WIDEST * gpu.multiprocessors * gpu.threads_per_multiprocessor
+    return slowness > 1 and results <= direct.WIDEST and fills_card
 
 
 def _direct(problem: Problem, arguments: Sequence[Argument]) -> list[Launch]:

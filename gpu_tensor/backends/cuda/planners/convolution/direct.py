@@ -158,7 +158,7 @@ def _tensors(problem: Problem, tile: ThreadTile) -> list[Code]:
     aligned = functors.packed_width(weight.argument, element, (*others, 1))
     weight_code = functors.load(weight.argument, element, access(stride, aligned), index, (stride,))
 
-    bias_code = invoke("constant", "0.0f")
+    bias_code = invoke("constant", "-0.0f")  # adding which takes no instruction
     if problem.bias:
         stride, aligned = problem.bias_stride, problem.bias.alignment // element.itemsize
         bias_code = functors.load(problem.bias, element, access(stride, aligned), index, (stride,))

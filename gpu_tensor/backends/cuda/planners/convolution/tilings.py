@@ -36,6 +36,7 @@ class Budget(NamedTuple):
 def _half_budgets(gemm: WarpGemm) -> list[Budget]:
     return [
         Budget(Tiling(gemm, Tile(128, 256, 64), (2, 4), 4, 0.95), 255, 0, False),
+        Budget(Tiling(gemm, Tile(96, 256, 64), (2, 4), 4, 0.88), 255, 0, False),
         Budget(Tiling(gemm, Tile(128, 128, 32), (2, 2), 4, 0.82), 255, 255, False),
         Budget(Tiling(gemm, Tile(256, 64, 32), (4, 1), 4, 0.82), 255, 0, False),
         Budget(Tiling(gemm, Tile(128, 64, 32), (2, 2), 4, 0.7), 168, 255),
@@ -79,6 +80,8 @@ def variants_of(kind: Kind) -> dict[str, list[Variant]]:
         if element not in gemm.dtypes or not gemm.rate(gpu) or gemm.name in kind.excluded:
             continue
         if not kind.has_channels_last:
+            if positions.bit_count() > 1:  # the epilogue shares out columns in powers of two
+                continue
             tiling = tiling._replace(
                 tile=Tile(channels, positions, depth), warps=tiling.warps[::-1]
             )
