@@ -14,20 +14,19 @@ from gpu_tensor.backends.cpu import (
     fourier,
     fused,
     gather,
-    grid_sample,
     linalg,
     map,
     matmul,
     memory,
     random,
     reduce,
-    resample,
     scan,
     scatter,
     search,
     softmax,
     topk,
 )
+from gpu_tensor.backends.cpu.resampling import grid, separable
 from gpu_tensor.base import Spec, Tensor
 from gpu_tensor.core import primitives
 from gpu_tensor.core.capture import CapturedCall
@@ -53,8 +52,8 @@ _PREPARERS: dict[type[Primitive], Callable[[Any], Kernel]] = {
     primitives.Fourier: fourier.prepare,
     primitives.Nonzero: search.prepare_nonzero,
     primitives.Random: random.prepare,
-    Resample: resample.prepare,
-    GridSample: grid_sample.prepare,
+    Resample: separable.prepare,
+    GridSample: grid.prepare,
     primitives.Fused: fused.prepare,
     **dict.fromkeys((Solve, Determinant, Factor, Spectrum), linalg.prepare),
 }

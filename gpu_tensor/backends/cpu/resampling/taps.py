@@ -1,5 +1,7 @@
 """Turns a rule of core/resampling.py into slices and tables, for a run of results on one axis."""
 
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -22,11 +24,37 @@ class Tap(NamedTuple):
     absent: Array | None = None  # results whose pick only repeats an earlier one
 
 
-class Taps(NamedTuple):
+class Band(NamedTuple):
+    """A piece of the banded matrix that all the weights make."""
+
+    into: slice
+    picks: slice
+    matrix: Array  # (picks, results)
+
+
+@dataclass
+class Taps:
     reach: slice  # of the source; picks count from its start
     taps: list[Tap]
     totals: Array | int = 1  # what a mean divides each result by
     is_by_window: bool = False  # each `Tap` is instead all the picks of one result
+    _bands: dict[int, list[Band]] = field(default_factory=dict)
+
+    def bands(self, size: int) -> list[Band]:
+        """For `size` results each. The taps have weights."""
+        if size not in self._bands:
+            self._bands[size] = list(_bands(self.taps, size))
+        return self._bands[size]
+
+
+def _bands(taps: list[Any], size: int) -> Iterator[Band]:
+    picks, weights = np.stack([x.picks for x in taps]), np.stack([x.weights for x in taps])
+    for first in range(0, picks.shape[1], size):
+        into = slice(first, first + size)
+        low, high, count = int(picks[:, into].min()), int(picks[:, into].max()) + 1, len(picks[0, into])
+        matrix = np.zeros((high - low, count), weights.dtype)
+        np.add.at(matrix, (picks[:, into] - low, np.arange(count)), weights[:, into])
+        yield Band(into, slice(low, high), matrix)
 
 
 def multiply_add(a: Array, b: Any, c: float) -> Array:
@@ -84,13 +112,15 @@ def _sliding(rule: Sliding, length: int, results: range, is_along_memory: bool) 
     return Taps(slice(low, high), sorted(taps, key=lambda tap: tap.into != ALL), totals)
 
 
-def _tabulated(picks: Array, weights: Any = None, sizes: Array | None = None) -> Taps:
+def _tabulated(picks: Array, length: int, weights: Any = None, sizes: Array | None = None) -> Taps:
     """From a row for each tap. Result i has only the first sizes[i] of them."""
-    low, taps = int(picks.min()), []
+    low, high, taps = int(picks.min()), int(picks.max()) + 1, []
+    if 2 * (high - low) >= length:  # whole rows stay contiguous, which `take` needs
+        low, high = 0, length
     for number, row in enumerate(picks - low):
         absent = None if sizes is None or number < sizes.min() else np.flatnonzero(sizes <= number)
         taps.append(Tap(ALL, row, None if weights is None else weights[number], absent))
-    return Taps(slice(low, int(picks.max()) + 1), taps)
+    return Taps(slice(low, high), taps)
 
 
 def _runs(starts: Array, ends: Array) -> Array:
@@ -106,7 +136,7 @@ def _adaptive(rule: Adaptive, length: int, at: Array, is_along_memory: bool) -> 
         windows = map(slice, (starts - low).tolist(), (ends - low).tolist())
         taps = [Tap(slice(i, i + 1), window) for i, window in enumerate(windows)]
         return Taps(slice(low, int(ends[-1])), taps, _uniform(sizes), is_by_window=True)
-    return _tabulated(_runs(starts, ends), None, sizes)._replace(totals=_uniform(sizes))
+    return replace(_tabulated(_runs(starts, ends), length, None, sizes), totals=_uniform(sizes))
 
 
 def _antialiased(rule: Scaled, length: int, at: Array, real: Any) -> Taps:
@@ -124,21 +154,21 @@ def _antialiased(rule: Scaled, length: int, at: Array, real: Any) -> Taps:
     is_present = np.arange(len(picks))[:, None] < ends - starts
     weights = np.where(is_present & (distances < FILTER_TAPS[rule.filter] // 2), weights, 0)
     totals = weights.sum(0)
-    return _tabulated(picks, weights / np.where(totals == 0, 1, totals), ends - starts)
+    return _tabulated(picks, length, weights / np.where(totals == 0, 1, totals), ends - starts)
 
 
 def _scaled(rule: Scaled, length: int, at: Array, real: Any) -> Taps:
     shift = 0.5 * rule.is_centred
     if rule.filter == "nearest":
         places = (at.astype(np.float32) + shift) * np.float32(rule.scale)
-        return _tabulated(np.minimum(places.astype(np.int64), length - 1)[None])
+        return _tabulated(np.minimum(places.astype(np.int64), length - 1)[None], length)
     places = multiply_add(at.astype(real) + shift, real(rule.scale), -shift)
     if rule.filter == "linear":
         places = np.maximum(places, 0)
     below = np.minimum(np.floor(places).astype(np.int64), length - 1)
     weights = weights_between(rule.filter, (places - below.astype(real)).clip(0, 1))
     steps = np.arange(len(weights))[:, None] + 1 - len(weights) // 2
-    return _tabulated((below + steps).clip(0, length - 1), weights)
+    return _tabulated((below + steps).clip(0, length - 1), length, weights)
 
 
 def _padded(rule: Padded, length: int, results: range) -> Taps:
@@ -162,13 +192,22 @@ def _padded(rule: Padded, length: int, results: range) -> Taps:
     ends = [picks[at] for _, picks in runs for at in (0, -1)]
     low, taps = min(ends), []
     for into, picks in runs:
-        shifted = slice(picks.start - low, None if picks.stop < low else picks.stop - low)
-        picked = slice(shifted.start, shifted.stop, picks.step)
+        picked = slice(picks.start - low, None if picks.stop < low else picks.stop - low, picks.step)
         taps.append(Tap(slice(into.start - first, into.stop - first), picked))
     return Taps(slice(low, max(ends) + 1), taps)
 
 
-def _taps_of(rule: Rule, length: int, results: range, real: Any, is_along_memory: bool) -> Taps:
+def _interleaved(tap: Any, channels: int) -> Tap:
+    """For an axis that is merged with the channels after it."""
+
+    def spread(positions: Array) -> Array:
+        return np.add.outer(positions * channels, np.arange(channels)).ravel()
+
+    weights = None if tap.weights is None else tap.weights.repeat(channels)
+    return Tap(ALL, spread(tap.picks), weights, None if tap.absent is None else spread(tap.absent))
+
+
+def _taps_of(rule: Rule, length: int, results: range, real: Any, is_along_memory: bool, channels: int) -> Taps:
     if isinstance(rule, Sliding):
         return _sliding(rule, length, results, is_along_memory)
     if isinstance(rule, Padded):
@@ -176,14 +215,15 @@ def _taps_of(rule: Rule, length: int, results: range, real: Any, is_along_memory
     at = np.arange(results.start, results.stop)
     if isinstance(rule, Adaptive):
         return _adaptive(rule, length, at, is_along_memory)
-    return (_antialiased if rule.is_antialiased else _scaled)(rule, length, at, real)
+    found = (_antialiased if rule.is_antialiased else _scaled)(rule, length, at, real)
+    return found if channels == 1 else Taps(found.reach, [_interleaved(x, channels) for x in found.taps])
 
 
 # A long signal's tables are as large as a block, so few of those are kept.
 _short_taps, _long_taps = lru_cache(1024)(_taps_of), lru_cache(8)(_taps_of)
 
 
-def taps_of(rule: Rule, length: int, results: range, real: Any, is_along_memory: bool) -> Taps:
-    """`real` is the NumPy type of the weights."""
+def taps_of(rule: Rule, length: int, results: range, real: Any, is_along_memory: bool, channels: int) -> Taps:
+    """`real` is the NumPy type of the weights. A `Scaled` axis may have `channels` merged in."""
     cached = _short_taps if max(length, results.stop) <= LONGEST_SHORT_AXIS else _long_taps
-    return cached(rule, length, results, real, is_along_memory)
+    return cached(rule, length, results, real, is_along_memory, channels)
