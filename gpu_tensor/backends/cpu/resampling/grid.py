@@ -66,9 +66,18 @@ def _joined(outer: _Taps, inner: _Taps) -> _Taps:
     """Each tap of one axis with each of the next."""
     shape = (-1, *inner.offsets.shape[1:])
     offsets = outer.offsets.astype(np.intp, copy=False)[:, None] + inner.offsets.astype(np.intp)
-    weights = None if inner.weights is None else (outer.weights[:, None] * inner.weights).reshape(shape)
-    masks = [np.ones(x.offsets.shape, bool) if x.is_inside is None else x.is_inside for x in (outer, inner)]
-    is_inside = None if outer.is_inside is inner.is_inside else (masks[0][:, None] & masks[1]).reshape(shape)
+    weights = (
+        None if inner.weights is None else (outer.weights[:, None] * inner.weights).reshape(shape)
+    )
+    masks = [
+        np.ones(x.offsets.shape, bool) if x.is_inside is None else x.is_inside
+        for x in (outer, inner)
+    ]
+    is_inside = (
+        None
+        if outer.is_inside is inner.is_inside
+        else (masks[0][:, None] & masks[1]).reshape(shape)
+    )
     return _Taps(offsets.reshape(shape), weights, is_inside)
 
 
@@ -100,7 +109,9 @@ class _Sampler:
             return planes.take(offsets, 1, mode="wrap")
         offsets = offsets + np.arange(images.start, images.stop)[:, None] * self.strides[0]
         if self.is_by_pixel:
-            return flat.reshape(-1, self.channels).take(offsets, 0, mode="wrap").transpose(3, 0, 1, 2)
+            return (
+                flat.reshape(-1, self.channels).take(offsets, 0, mode="wrap").transpose(3, 0, 1, 2)
+            )
         values = np.empty((len(channels), *offsets.shape), flat.dtype)
         for channel, out in zip(channels, values, strict=True):
             flat[channel * self.strides[1] :].take(offsets, 0, out, "wrap")

@@ -64,7 +64,9 @@ class _Ranks:
 
     def write(self, indices: Array) -> None:
         ranks, span = self.ranks, self.span
-        indices[...] = np.where(ranks > span, ranks - span, span - ranks) if self.has_nan else span - ranks
+        indices[...] = (
+            np.where(ranks > span, ranks - span, span - ranks) if self.has_nan else span - ranks
+        )
         indices += self.first
         if not ranks.min():  # a dilated window with no taps
             indices[ranks == 0] = self.size
@@ -94,8 +96,12 @@ class _Resampler:
         extents = [Axis(max(source.shape[axis], result.shape[axis]), ()) for axis in self.order]
         budget = blocks.BLOCK * blocks.enlargement(volume(extents), blocks.STREAMED)
         fixed = [1] if is_split and result.numel > blocks.SMALL else []
-        fitted = blocks.fit(extents, budget, [a for a in reversed(range(result.rank)) if a not in fixed])
-        sizes = [-(-n * count // x.size) for n, count, x in zip(fitted, counts, extents, strict=True)]
+        fitted = blocks.fit(
+            extents, budget, [a for a in reversed(range(result.rank)) if a not in fixed]
+        )
+        sizes = [
+            -(-n * count // x.size) for n, count, x in zip(fitted, counts, extents, strict=True)
+        ]
         if self.merged_axis:
             sizes[-1] = counts[-1]
         self.grid = Grid([Axis(count, ()) for count in counts], sizes)
@@ -106,15 +112,21 @@ class _Resampler:
             assert rule is not None
             results, is_last = range(block[axis].start, block[axis].stop), axis == len(block) - 1
             channels = block[-1].stop if axis == self.merged_axis else 1
-            found[axis] = taps_of(rule, self.lengths[axis], results, self.wide.type, is_last, channels)
+            found[axis] = taps_of(
+                rule, self.lengths[axis], results, self.wide.type, is_last, channels
+            )
             reach[axis] = found[axis].reach
         shape, passes = [each.stop - each.start for each in reach], []
         total: Array | int = 1
         for axis, taps in found.items():
             shape[axis] = block[axis].stop - block[axis].start
-            shown = (*shape[:axis], prod(shape[axis:])) if axis == self.merged_axis else tuple(shape)
+            shown = (
+                (*shape[:axis], prod(shape[axis:])) if axis == self.merged_axis else tuple(shape)
+            )
             passes.append(step := Pass(axis, shown, taps))
-            total = total * (taps.totals if isinstance(taps.totals, int) else step.along(taps.totals))
+            total = total * (
+                taps.totals if isinstance(taps.totals, int) else step.along(taps.totals)
+            )
         total = self.work.divisor or total
         divides = self.work.combine == "mean" and not (isinstance(total, int) and total == 1)
         divisor = np.asarray(total, self.wide) if divides else None

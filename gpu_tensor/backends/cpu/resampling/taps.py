@@ -51,7 +51,11 @@ def _bands(taps: list[Any], size: int) -> Iterator[Band]:
     picks, weights = np.stack([x.picks for x in taps]), np.stack([x.weights for x in taps])
     for first in range(0, picks.shape[1], size):
         into = slice(first, first + size)
-        low, high, count = int(picks[:, into].min()), int(picks[:, into].max()) + 1, len(picks[0, into])
+        low, high, count = (
+            int(picks[:, into].min()),
+            int(picks[:, into].max()) + 1,
+            len(picks[0, into]),
+        )
         matrix = np.zeros((high - low, count), weights.dtype)
         np.add.at(matrix, (picks[:, into] - low, np.arange(count)), weights[:, into])
         yield Band(into, slice(low, high), matrix)
@@ -192,7 +196,9 @@ def _padded(rule: Padded, length: int, results: range) -> Taps:
     ends = [picks[at] for _, picks in runs for at in (0, -1)]
     low, taps = min(ends), []
     for into, picks in runs:
-        picked = slice(picks.start - low, None if picks.stop < low else picks.stop - low, picks.step)
+        picked = slice(
+            picks.start - low, None if picks.stop < low else picks.stop - low, picks.step
+        )
         taps.append(Tap(slice(into.start - first, into.stop - first), picked))
     return Taps(slice(low, max(ends) + 1), taps)
 
@@ -207,7 +213,9 @@ def _interleaved(tap: Any, channels: int) -> Tap:
     return Tap(ALL, spread(tap.picks), weights, None if tap.absent is None else spread(tap.absent))
 
 
-def _taps_of(rule: Rule, length: int, results: range, real: Any, is_along_memory: bool, channels: int) -> Taps:
+def _taps_of(
+    rule: Rule, length: int, results: range, real: Any, is_along_memory: bool, channels: int
+) -> Taps:
     if isinstance(rule, Sliding):
         return _sliding(rule, length, results, is_along_memory)
     if isinstance(rule, Padded):
@@ -216,14 +224,20 @@ def _taps_of(rule: Rule, length: int, results: range, real: Any, is_along_memory
     if isinstance(rule, Adaptive):
         return _adaptive(rule, length, at, is_along_memory)
     found = (_antialiased if rule.is_antialiased else _scaled)(rule, length, at, real)
-    return found if channels == 1 else Taps(found.reach, [_interleaved(x, channels) for x in found.taps])
+    return (
+        found
+        if channels == 1
+        else Taps(found.reach, [_interleaved(x, channels) for x in found.taps])
+    )
 
 
 # A long signal's tables are as large as a block, so few of those are kept.
 _short_taps, _long_taps = lru_cache(1024)(_taps_of), lru_cache(8)(_taps_of)
 
 
-def taps_of(rule: Rule, length: int, results: range, real: Any, is_along_memory: bool, channels: int) -> Taps:
+def taps_of(
+    rule: Rule, length: int, results: range, real: Any, is_along_memory: bool, channels: int
+) -> Taps:
     """`real` is the NumPy type of the weights. A `Scaled` axis may have `channels` merged in."""
     cached = _short_taps if max(length, results.stop) <= LONGEST_SHORT_AXIS else _long_taps
     return cached(rule, length, results, real, is_along_memory, channels)
