@@ -71,6 +71,30 @@ class ArraySpelling:
         y = self.xp.einsum("ngchwrs,gkcrs->ngkhw", windows, weight, optimize=True)
         return y.reshape(len(x), -1, *y.shape[3:])
 
+    def max_pool2d(self, x, kernel, stride, padding):
+        margins = (0, 0), (0, 0), (padding, padding), (padding, padding)
+        padded = self.xp.pad(x, margins, constant_values=-inf)
+        windows = self.xp.lib.stride_tricks.sliding_window_view(padded, (kernel, kernel), (2, 3))
+        return windows[:, :, ::stride, ::stride].max((4, 5))
+
+    def _tents(self, centres, size, width=1):
+        """The weight of each of `size` pixels in a linear filter at each centre."""
+        return self.relu(1 - abs(self.xp.arange(size) + 0.5 - centres[..., None]) / width)
+
+    def interpolate(self, x, scale_factor, mode, antialias=False):
+        """Bilinear, of square images."""
+        centres = (self.xp.arange(int(x.shape[-1] * scale_factor)) + 0.5) / scale_factor
+        weights = self._tents(centres, x.shape[-1], 1 / scale_factor if antialias else 1)
+        weights /= weights.sum(1, keepdims=True)
+        return weights @ x @ weights.T
+
+    def grid_sample(self, x, grid, align_corners):
+        """Bilinear, of square images in zeros."""
+        weights = self._tents((grid + 1) * x.shape[-1] / 2, x.shape[-1])
+        across, down = weights[:, None, ..., 0, :], weights[:, None, ..., 1, :]
+        channels = [(down @ x[:, c, None, None] * across).sum(-1) for c in range(x.shape[1])]
+        return self.xp.concatenate(channels, 1)
+
     def view_as_complex(self, x):
         return x.view(f"complex{16 * x.dtype.itemsize}")[..., 0]
 

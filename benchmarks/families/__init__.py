@@ -18,6 +18,7 @@ from benchmarks.families import (
     models,
     programs,
     reductions,
+    resampling,
     small,
     small_matrices,
 )
@@ -34,7 +35,7 @@ _MODULES = (
     decoding,
     fourier,
 )
-_MODULES += (convolution, decompositions, everyday, programs)
+_MODULES += (resampling, convolution, decompositions, everyday, programs)
 _LISTED = [family for module in _MODULES for family in module.FAMILIES]
 FAMILIES = {each.key: each for each in sorted(_LISTED, key=lambda each: (len(each.key), each.key))}
 

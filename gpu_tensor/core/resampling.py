@@ -105,12 +105,8 @@ class GridSample(Primitive):
     align_corners: bool
 
 
-def is_channels_last(spec: Spec) -> bool:
-    """Whether dim 1 is the fastest in memory, and a later one is slower."""
-    if spec.is_contiguous or spec.rank < 3 or 0 in spec.strides:
-        return False
-    order = [a for a in layout.memory_order(spec.shape, spec.strides) if spec.shape[a] > 1]
-    return order[-1:] == [1] and order[:-1] == sorted(order[:-1]) and max(order) > 1
+def keeps_channels_last(spec: Spec) -> bool:
+    return layout.suggests_channels_last(spec.shape, spec.strides)
 
 
 def image_spec(like: Spec, shape: layout.Ints, channels_last: bool, element: dtype) -> Spec:

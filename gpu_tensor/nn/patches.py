@@ -9,7 +9,7 @@ from typing import NamedTuple
 from gpu_tensor.base import Spec, Tensor, contiguous_spec, view_of
 from gpu_tensor.core.caching import planned
 from gpu_tensor.core.dispatch import Call, plan_copy
-from gpu_tensor.core.resampling import image_spec, is_channels_last
+from gpu_tensor.core.resampling import image_spec, keeps_channels_last
 from gpu_tensor.layout import Ints
 from gpu_tensor.ops import casting, views
 from gpu_tensor.ops.arguments import ints_of, public
@@ -140,7 +140,7 @@ def _plan_shuffle(op: str, spec: Spec, factor: int) -> Call:
         shape = (*batch, channels // factor**2, height * factor, width * factor)
     else:
         shape = (*batch, channels * factor**2, height // factor, width // factor)
-    result = image_spec(spec, shape, spec.rank == 4 and is_channels_last(spec), spec.dtype)
+    result = image_spec(spec, shape, spec.rank == 4 and keeps_channels_last(spec), spec.dtype)
     deep, wide = (spec, result) if grows else (result, spec)
     parts = (*batch, wide.shape[-3], factor, factor, *deep.shape[-2:])
     *outer, plane, down, across = deep.strides

@@ -11,7 +11,7 @@ from gpu_tensor.base import Spec, Tensor, contiguous_spec
 from gpu_tensor.core.caching import planned
 from gpu_tensor.core.dispatch import Call, call_through_views
 from gpu_tensor.core.primitives import Reduce
-from gpu_tensor.core.resampling import Adaptive, Rule, Sliding, image_spec, is_channels_last
+from gpu_tensor.core.resampling import Adaptive, Rule, Sliding, image_spec, keeps_channels_last
 from gpu_tensor.layout import Ints
 from gpu_tensor.ops.arguments import ints_of, named, public, require_float, unsupported_dtype
 from gpu_tensor.ops.resampling import batched, per_axis, plan_resample
@@ -56,7 +56,10 @@ def _as_reduction(
     kernels = [rule.kernel for rule in windows]
     if not source.numel or (prod(counts) > 1 and prod(kernels) < LEAST_REDUCED_WINDOW):
         return None
-    shape, is_inner = (*source.shape[:2], *counts), is_channels_last(source) and prod(counts) > 1
+    shape, is_inner = (
+        (*source.shape[:2], *counts),
+        source is spec and keeps_channels_last(spec) and prod(counts) > 1,
+    )
     steps = [x.stride * step for x, step in zip(windows, source.strides[2:], strict=True)]
     kept = list(zip(shape, (*source.strides[:2], *steps), strict=True))
     if is_inner:

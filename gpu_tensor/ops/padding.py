@@ -9,10 +9,9 @@ from typing import cast
 from gpu_tensor.base import Spec, Tensor
 from gpu_tensor.core.caching import planned
 from gpu_tensor.core.dispatch import Call
-from gpu_tensor.core.resampling import Padded, PadMode, image_spec, is_channels_last
+from gpu_tensor.core.resampling import Padded, PadMode, image_spec, keeps_channels_last
 from gpu_tensor.layout import Ints
 from gpu_tensor.ops.arguments import ints_of, public
-from gpu_tensor.ops.casting import contiguous
 from gpu_tensor.ops.creation import filled
 from gpu_tensor.ops.resampling import plan_resample
 from gpu_tensor.ops.slicing import narrow
@@ -40,9 +39,7 @@ def _padded_spec(spec: Spec, widths: Ints) -> Spec:
     shape = list(spec.shape)
     for dim, (before, after) in _margins(widths).items():
         shape[dim] += before + after
-    return image_spec(
-        spec, tuple(shape), spec.rank in (4, 5) and is_channels_last(spec), spec.dtype
-    )
+    return image_spec(spec, tuple(shape), keeps_channels_last(spec), spec.dtype)
 
 
 def _with_constant(input: Tensor, widths: Ints, value: float) -> Tensor:
@@ -56,7 +53,7 @@ def _with_constant(input: Tensor, widths: Ints, value: float) -> Tensor:
 
 
 @planned
-def _plan_from_own_values(spec: Spec, widths: Ints, mode: PadMode) -> Call:
+def _plan_from_own_values(spec: Spec, widths: Ints, mode: PadMode, keeps_order: bool) -> Call:
     """For a tensor with two dims before those that are padded."""
     rules, counts = [], []
     for size, before, after in zip(spec.shape[2:], widths[-2::-2], widths[::-2], strict=True):
@@ -65,7 +62,7 @@ def _plan_from_own_values(spec: Spec, widths: Ints, mode: PadMode) -> Call:
             raise RuntimeError(f"pad: cannot {mode}-pad size {size} by {before} and {after}")
         rules.append(Padded(mode, before) if before or after else None)
         counts.append(size + before + after)
-    return plan_resample("pad", spec, rules, tuple(counts), "copy")
+    return plan_resample("pad", spec, rules, tuple(counts), "copy", keeps_order=keeps_order)
 
 
 def _from_own_values(input: Tensor, widths: Ints, mode: PadMode) -> Tensor:
@@ -73,12 +70,10 @@ def _from_own_values(input: Tensor, widths: Ints, mode: PadMode) -> Tensor:
         input = _cut(input, _margins(widths))
         widths = tuple([max(width, 0) for width in widths])
     shape, dims = input._spec.shape, len(widths) // 2
-    if len(shape) == dims + 2:
-        return _plan_from_own_values(input._spec, widths, mode).run(input)
+    if len(shape) == dims + 2:  # as in PyTorch, a circular pad does not keep channels last
+        return _plan_from_own_values(input._spec, widths, mode, mode != "circular").run(input)
     images = reshaped(input, (1, prod(shape[:-dims]), *shape[-dims:]))
-    if is_channels_last(images._spec):  # only a batch keeps that order
-        images = contiguous(images)
-    padded = _plan_from_own_values(images._spec, widths, mode).run(images)
+    padded = _plan_from_own_values(images._spec, widths, mode, False).run(images)
     return reshaped(padded, (*shape[:-dims], *padded._spec.shape[2:]))
 
 

@@ -8,7 +8,7 @@ from typing import Literal
 from gpu_tensor import dtypes
 from gpu_tensor.base import Spec
 from gpu_tensor.core.dispatch import Call, call_of, call_through_views
-from gpu_tensor.core.resampling import Resample, Rule, image_spec, is_channels_last
+from gpu_tensor.core.resampling import Resample, Rule, image_spec, keeps_channels_last
 from gpu_tensor.layout import Ints
 
 
@@ -39,10 +39,11 @@ def plan_resample(
     combine: Literal["copy", "mean", "max"],
     with_indices: bool = False,
     divisor: int | None = None,
+    keeps_order: bool = True,
 ) -> Call:
     """As in PyTorch, a batch of channels-last images or volumes gives another."""
     source = batched(op, spec, len(rules))
-    is_inner = source is spec and len(rules) > 1 and is_channels_last(spec)
+    is_inner = keeps_order and source is spec and keeps_channels_last(spec)
     elements = (spec.dtype, dtypes.int64) if with_indices else (spec.dtype,)
     results = tuple(image_spec(spec, (*source.shape[:2], *counts), is_inner, x) for x in elements)
     work = Resample(op, results, (source,), tuple(rules), combine, divisor)

@@ -76,3 +76,46 @@ def test_a_variant_compiles_without_local_memory(name):
     for launch in log.launches:
         assert launch.name.startswith("resample")
         assert inspect(entry_of(launch).source, "sm_90").stack_bytes == 0
+
+
+@pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
+def test_coordinates_that_are_not_finite_are_safe(device, padding):
+    image = gt.arange(1.0, 10.0, device=device).view(1, 1, 3, 3)
+    grid = gt.tensor([[[[x, 0] for x in (np.nan, np.inf, -np.inf, 3e38, -1e30)]]], device=device)
+    values = gt.nn.functional.grid_sample(image, grid, padding_mode=padding).flatten().tolist()
+    if padding == "reflection":  # the last two are anywhere, as their neighbours are far apart
+        assert values[:3] == [4, 4, 4]
+        assert all(4 <= value <= 6 for value in values[3:])
+    else:
+        assert values == {"zeros": [0] * 5, "border": [4, 6, 4, 6, 4]}[padding]
+
+
+def test_a_graph_and_a_compiled_function_follow_their_input(device):
+    def layers(x):
+        pooled = gt.nn.functional.avg_pool2d(x + 1, (4, 5), 3, 2, True, False)
+        return gt.nn.functional.adaptive_avg_pool2d(pooled, 1)
+
+    x, graph = gt.zeros(2, 8, 9, 13, dtype=gt.bfloat16, device=device), gt.cuda.CUDAGraph()
+    with gt.cuda.graph(graph):
+        replayed = layers(x)
+    x.fill_(2)
+    graph.replay()
+    assert replayed.flatten().tolist() == gt.compile(layers)(x).flatten().tolist() == [3] * 16
+
+
+@pytest.mark.simulator
+@pytest.mark.parametrize(
+    ("call", "shape", "index"),
+    [
+        (lambda F, x: F.max_pool1d(x, 2), (1, 1, 2**30), "i32"),
+        (lambda F, x: F.max_pool1d(x, 2), (1, 3, 2**30), "i64"),
+        (lambda F, x: F.adaptive_avg_pool1d(x, 70_001), (1, 1, 70_000), "i64"),
+        (lambda F, x: F.interpolate(x, 2**31, mode="linear"), (1, 1, 9), "i64"),
+    ],
+)
+def test_offsets_are_as_wide_as_they_need_be(call, shape, index):
+    with stubbed_launches() as log:
+        call(gt.nn.functional, gt.empty(shape, dtype=gt.float16, device="cuda"))
+    (launch,) = log.launches
+    assert f"Shape<{index}" in launch.call.text
+    assert inspect(entry_of(launch).source, "sm_90").stack_bytes == 0

@@ -1,4 +1,4 @@
-"""Grid sampling: `take` fetches all taps of a block of points, and `einsum` weighs and adds them."""
+"""Grid sampling: `take` fetches all taps of a block of points, and one product weighs them."""
 
 from functools import reduce
 from math import isnan, prod
@@ -82,7 +82,7 @@ def _joined(outer: _Taps, inner: _Taps) -> _Taps:
 
 
 class _Sampler:
-    """Fetches whole pixels if channels are last, else from planes if they are packed, else singly."""
+    """Fetches whole pixels if channels are last, and else from each channel's plane."""
 
     def __init__(self, work: GridSample) -> None:
         self.work, source = work, work.tensors[0]

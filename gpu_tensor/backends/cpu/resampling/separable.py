@@ -14,7 +14,7 @@ from gpu_tensor.backends.cpu.resampling.taps import ALL, taps_of
 from gpu_tensor.backends.cpu.threads import alone, quiet
 from gpu_tensor.base import Tensor
 from gpu_tensor.core.primitives import Kernel
-from gpu_tensor.core.resampling import Padded, Resample, Scaled, is_channels_last
+from gpu_tensor.core.resampling import Padded, Resample, Scaled
 from gpu_tensor.layout import Axis, volume
 
 # Fewer would make NumPy's inner loops too short. A pool then takes each channel alone, and a resize
@@ -78,9 +78,9 @@ class _Resampler:
     def __init__(self, work: Resample) -> None:
         self.work, source, result = work, work.tensors[0], work.result
         kinds = set(map(type, work.rules))
-        has_few = is_channels_last(result) and result.shape[1] < FEWEST_INNER_CHANNELS
+        has_few = not result.is_contiguous and result.shape[1] < FEWEST_INNER_CHANNELS
         is_split = has_few and not kinds & {Scaled, Padded}
-        is_inner = is_channels_last(result) and not is_split
+        is_inner = not result.is_contiguous and not is_split
         self.order = (0, *range(2, result.rank), 1) if is_inner else tuple(range(result.rank))
         self.merged_axis = result.rank - 2 if has_few and Scaled in kinds else None
         self.lengths = {self.order.index(a): source.shape[a] for a in range(2, result.rank)}

@@ -33,7 +33,6 @@ from gpu_tensor.core.resampling import (
     Scaled,
     Sliding,
     image_spec,
-    is_channels_last,
 )
 
 THREADS = 256
@@ -65,7 +64,7 @@ def _launch(
 ) -> Launch:
     result, width = work.result, _width(work.result)
     batch, channels, *counts = result.shape
-    is_inner = is_channels_last(result)
+    is_inner = not result.is_contiguous
     sizes = [batch, *counts]
     sizes.insert(len(sizes) if is_inner else 1, channels // width)
     call = invoke(
@@ -117,7 +116,7 @@ def _in_passes(work: Resample, arguments: Sequence[Argument], gpu: Gpu) -> list[
     """The first axis alone, and then the rest: a result then has a sum of taps, not a product."""
     (source,), result, first = work.tensors, work.result, work.pass_order()[0]
     shape = (*source.shape[:first], result.shape[first], *source.shape[first + 1 :])
-    between = image_spec(result, shape, is_channels_last(result), result.dtype.widened)
+    between = image_spec(result, shape, not result.is_contiguous, result.dtype.widened)
     scratch = Scratch(nbytes=between.numel * between.dtype.itemsize)
     own = tuple(rule if axis == first else None for axis, rule in enumerate(work.rules, 2))
     rest = tuple(None if axis == first else rule for axis, rule in enumerate(work.rules, 2))
