@@ -52,8 +52,8 @@ def _axis_taps(work: GridSample, coordinates: Array, length: int, stride: int) -
         weights = np.array(weights_between(work.filter, places - below))
     is_narrow = length * stride < 2**31 - 4  # 32 bits convert and multiply three times as fast
     at = _padded(work, at, length) if work.filter == "cubic" else at
-    positions = at.astype(np.int32 if is_narrow else np.int64)
-    is_inside = positions.view(np.uint32 if is_narrow else np.uint64) < length
+    positions: Array = at.astype(np.int32 if is_narrow else np.int64)
+    is_inside = positions.view(f"u{positions.itemsize}") < length
     if is_inside.all():
         return _Taps(positions * stride, weights, None)
     positions *= is_inside

@@ -207,7 +207,7 @@ def _interleaved(tap: Any, channels: int) -> Tap:
     """For an axis that is merged with the channels after it."""
 
     def spread(positions: Array) -> Array:
-        return np.add.outer(positions * channels, np.arange(channels)).ravel()
+        return np.ravel(positions[:, None] * channels + np.arange(channels))
 
     weights = None if tap.weights is None else tap.weights.repeat(channels)
     return Tap(ALL, spread(tap.picks), weights, None if tap.absent is None else spread(tap.absent))
