@@ -150,12 +150,10 @@ class Product(NamedTuple):
     k: Axis
 
 
-def fold_batches(product: Product) -> Product:
+def fold_batches(axes: Iterable[Axis], m: Axis, n: Axis, k: Axis) -> Product:
     """Turns batch axes along which one operand is shared into more rows or columns."""
-    if not product.batch:
-        return product
-    batch, m, n = merge_axes(product.batch), product.m, product.n
-    for axis in reversed(batch.copy()):
+    batch = merge_axes(axes)
+    for axis in batch[::-1]:
         _, left_stride, right_stride, _ = axis.strides
         if right_stride == 0 and len(rows := merge_axes([axis, m])) == 1:
             m = rows[0]
@@ -164,7 +162,7 @@ def fold_batches(product: Product) -> Product:
         else:
             continue
         batch.remove(axis)
-    return Product(tuple(merge_axes(batch)), m, n, product.k)
+    return Product(tuple(merge_axes(batch) if len(batch) > 1 else batch), m, n, k)
 
 
 class Heads(NamedTuple):

@@ -109,11 +109,14 @@ def call_filling(op: str, result: Spec, value: float) -> Call:
 
 def common_device(op: str, operands: Iterable[Operand]) -> device:
     """The GPU that some operand is on, else the CPU."""
-    gpus = {each.device for each in operands if isinstance(each, Spec)} - {CPU}
-    if len(gpus) > 1:
-        listed = " and ".join(sorted(map(str, gpus)))
-        raise RuntimeError(f"{op}: tensors are on {listed}; move them to one with .to()")
-    return gpus.pop() if gpus else CPU
+    place = CPU
+    for each in operands:
+        if isinstance(each, Spec) and each.device is not place and each.device is not CPU:
+            if place is not CPU:
+                listed = " and ".join(sorted((str(place), str(each.device))))
+                raise RuntimeError(f"{op}: tensors are on {listed}; move them to one with .to()")
+            place = each.device
+    return place
 
 
 def set_observer(observer: Observer | None) -> None:

@@ -14,10 +14,12 @@ Unless a primitive says otherwise, backends can rely on this:
 They cannot rely on a bool's byte being 0 or 1: any other is true as well.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import prod
-from typing import Literal, NamedTuple, cast
+from typing import TYPE_CHECKING, Literal, NamedTuple, cast
 
 from gpu_tensor import layout
 from gpu_tensor.base import Spec
@@ -25,6 +27,9 @@ from gpu_tensor.core.operators import Operator
 from gpu_tensor.core.settings import BlasLibrary, Precision
 from gpu_tensor.dtypes import dtype, finfo, float64
 from gpu_tensor.layout import Axis, Heads, Ints, Product
+
+if TYPE_CHECKING:
+    from gpu_tensor.core.dispatch import Call
 
 Kernel = Callable[..., object]
 Operand = Spec | type
@@ -37,15 +42,15 @@ class Primitive:
     op: str  # the public function, for errors and profiles
     results: tuple[Spec, ...]
     operands: tuple[Operand, ...]
+    result: Spec = field(init=False, repr=False, compare=False)  # the first
+    tensors: tuple[Spec, ...] = field(init=False, repr=False, compare=False)  # not the numbers
 
-    @property
-    def result(self) -> Spec:
-        return self.results[0]
-
-    @property
-    def tensors(self) -> tuple[Spec, ...]:
-        """The operands that are not numbers."""
-        return tuple([operand for operand in self.operands if isinstance(operand, Spec)])
+    def __post_init__(self) -> None:
+        tensors = self.operands
+        if type in map(type, tensors):
+            tensors = tuple([each for each in tensors if isinstance(each, Spec)])
+        object.__setattr__(self, "result", self.results[0])
+        object.__setattr__(self, "tensors", tensors)
 
     @property
     def is_complex(self) -> bool:
@@ -152,11 +157,10 @@ class Matmul(Primitive):
         if is_plain and right.rank == 2 and m.size > 1:  # a linear layer, which is common
             return Product((), Axis(result.numel // n.size, m.strides), n, k)
         shape = shape[:batch_rank]
-        read = [
-            layout.broadcast_strides(x.shape[:-2], x.strides[:-2], shape) for x in (left, right)
-        ]
-        batch = layout.axes_of(shape, strides[:batch_rank], *read, bias_strides[:batch_rank])
-        return layout.fold_batches(Product(tuple(batch), m, n, k))
+        left_steps = layout.broadcast_strides(left.shape[:-2], left.strides[:-2], shape)
+        right_steps = layout.broadcast_strides(right.shape[:-2], right.strides[:-2], shape)
+        steps = zip(strides, left_steps, right_steps, bias_strides, strict=False)
+        return layout.fold_batches(map(Axis, shape, steps), m, n, k)
 
 
 @dataclass(frozen=True)
@@ -426,3 +430,14 @@ class Fused(Primitive):
     @property
     def is_complex(self) -> bool:
         return any(term.work.is_complex for term in self.terms)
+
+
+@dataclass(frozen=True)
+class FirstRows(Primitive):
+    """For GPUs: a group that treats rows alike and apart, on fewer rows than it was planned for.
+
+    The group's result and first operand are contiguous matrices, whose rows it reduces and writes
+    back along. Here they are contiguous, in any shape. Its other operands are the same here.
+    """
+
+    call: Call  # of the group. It is found in a cache by identity, which a Fused is not.

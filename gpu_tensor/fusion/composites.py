@@ -1,16 +1,16 @@
 """Fuses the library's own functions. They depend on specs alone, so each is recorded only once."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from functools import cache, wraps
+from functools import wraps
 from math import prod
 from typing import Any, NamedTuple, cast
 
 from gpu_tensor.base import Spec, Tensor, contiguous_spec, view_of
 from gpu_tensor.core.caching import Function, planned
 from gpu_tensor.core.dispatch import Call, call_of
-from gpu_tensor.core.primitives import Fused, Primitive, Term
+from gpu_tensor.core.primitives import FirstRows, Fused
 from gpu_tensor.core.recording import this_thread
+from gpu_tensor.devices import CPU
 from gpu_tensor.fusion.pending import PendingResult
 from gpu_tensor.fusion.schedule import Run, can_wait, schedule
 from gpu_tensor.fusion.tape import Tape
@@ -19,7 +19,7 @@ from gpu_tensor.layout import Ints
 
 # These functions have few temporaries, so they gain only from this many times `compile`'s size.
 SIZE_MARGIN = 8
-_SOME_ROWS = 61  # stands for any number of rows
+_FEW_ROWS = 63  # fewer are planned as this many
 
 
 class _NeedsValues(Exception):
@@ -66,40 +66,30 @@ def _plan(op: Callable[..., Tensor], *arguments: Any) -> _Plan | None:
 
 @planned
 def _plan_rows(op: Callable[..., Tensor], spec: Spec, dims: Ints, *others: Any) -> _Plan | None:
-    """Recording and scheduling take a millisecond, so all numbers of rows share one of each."""
-    if spec.is_contiguous and spec.numel:
-        row = spec.shape[dims[0] :]
-        stand_in = contiguous_spec((_SOME_ROWS, *row), spec.dtype, spec.device)
+    """Recording and scheduling take a millisecond, which on a GPU is far longer than the work.
+
+    So there all numbers of rows that have as many binary digits share the plan of the largest.
+    """
+    row = spec.shape[dims[0] :]
+    length = prod(row)
+    if spec.is_contiguous and spec.numel and length > 1 and spec.device is not CPU:
+        most_rows = max(2 ** (spec.numel // length).bit_length() - 1, _FEW_ROWS)
+        stand_in = contiguous_spec((most_rows, *row), spec.dtype, spec.device)
         plan = _plan(op, stand_in, dims, *others)
-        run = plan and len(plan.runs) == 1 and _with_rows(plan.runs[0], spec.numel // prod(row))
-        if plan and run:
-            result = contiguous_spec(spec.shape, plan.result.dtype, spec.device)
-            return _Plan(plan.positions, plan.constants, [run], plan.slot, result)
+        if plan and len(plan.runs) == 1:
+            return _on_first_rows(plan, spec)
     return _plan(op, spec, dims, *others)
 
 
-def _with_rows(run: Run, rows: int) -> Run | None:
-    """In a group, all specs have one rank. So the first axis is the rows, or is broadcast."""
-    group = run.call.primitive
-    if not isinstance(group, Fused):
-        return None
-
-    @cache
-    def resized(each: Any) -> Any:
-        if isinstance(each, Spec) and each.shape[0] == _SOME_ROWS:
-            return each.viewed((rows, *each.shape[1:]), each.strides)
-        return each
-
-    def on_rows(work: Primitive) -> Primitive:
-        results, operands = tuple(map(resized, work.results)), tuple(map(resized, work.operands))
-        return replace(work, results=results, operands=operands)
-
-    terms = tuple([Term(on_rows(work), sources) for work, sources in group.terms])
-    work = Fused(group.op, terms[-1].work.results, tuple(map(resized, group.operands)), terms)
-    if not work.result.backend.can_fuse(work):
-        return None
-    inputs = [SlotView(slot, resized(spec), skipped) for slot, spec, skipped in run.inputs]
-    return Run(call_of(work), tuple(inputs), run.slots, run.finished)
+def _on_first_rows(plan: _Plan, spec: Spec) -> _Plan:
+    ((call, inputs, slots, finished),) = plan.runs
+    group = call.primitive
+    assert isinstance(group, Fused)
+    assert inputs[0].slot == 0
+    result = contiguous_spec(spec.shape, plan.result.dtype, spec.device)
+    work = FirstRows(group.op, (result,), (spec, *group.operands[1:]), call)
+    run = Run(call_of(work), (SlotView(0, spec, 0), *inputs[1:]), slots, finished)
+    return _Plan(plan.positions, plan.constants, [run], plan.slot, result)
 
 
 def row_composite(op: Function) -> Function:

@@ -96,9 +96,10 @@ def require_no_part_dropped(given: dtype, wanted: dtype) -> None:
 
 
 def require_one_dtype(op: str, *specs: Spec) -> dtype:
-    if any(spec.dtype is not specs[0].dtype for spec in specs):
-        listed = " and ".join(spec.dtype.name for spec in specs)
-        raise RuntimeError(f"{op}: the tensors must have one dtype, not {listed}")
+    for spec in specs:
+        if spec.dtype is not specs[0].dtype:
+            listed = " and ".join(spec.dtype.name for spec in specs)
+            raise RuntimeError(f"{op}: the tensors must have one dtype, not {listed}")
     return specs[0].dtype
 
 

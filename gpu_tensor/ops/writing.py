@@ -73,6 +73,8 @@ def is_same_view(first: Tensor, second: Tensor) -> bool:
 
 @planned
 def require_broadcastable(op: str, source: Spec, destination: Spec) -> None:
+    if source.shape == destination.shape[destination.rank - source.rank :]:
+        return
     if broadcast_shapes(op, destination.shape, source.shape) != destination.shape:
         raise RuntimeError(f"{op}: cannot write shape {source.shape} to shape {destination.shape}")
 

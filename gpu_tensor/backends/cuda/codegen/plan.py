@@ -12,7 +12,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
@@ -48,6 +48,19 @@ class Scratch(Argument):
     """Uninitialised device memory that lives for one call."""
 
     nbytes: int
+
+
+def reusable_scratch(nbytes: int) -> Scratch:
+    """The same for near sizes, so that their plans share the work of binding their arguments.
+
+    Within one plan, each use must be over before the next begins.
+    """
+    return _scratch_of(nbytes + -nbytes % (next_power_of_two(nbytes) // 8 or 1))
+
+
+@cache
+def _scratch_of(nbytes: int) -> Scratch:
+    return Scratch(nbytes=nbytes)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -43,6 +43,7 @@ _PLANNERS: dict[type[primitives.Primitive], Planner] = {
     primitives.Fused: fused.plan,
     resampling.Resample: resample.plan,
     resampling.GridSample: resample.plan_grid,
+    primitives.FirstRows: fused.plan_first_rows,
     linalg.Solve: linalg_small.plan_solve,
     linalg.Determinant: linalg_small.plan_determinant,
     linalg.Factor: linalg_small.plan_cholesky,

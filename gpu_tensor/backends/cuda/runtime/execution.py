@@ -1,7 +1,7 @@
 """Turns a plan into a function that allocates its scratch and queues its steps."""
 
 from collections.abc import Callable, Collection, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpu_tensor.backends.cuda.codegen.plan import (
     FAULT_FLAG,
@@ -43,28 +43,12 @@ def runner_of(
     Also whether it can fault: then it takes the address of a flag after those. It allocates the
     scratch that is not among the arguments.
     """
-    used = arguments_used(plan)
-    derived: list[Derived] = []
-    for step in plan:
-        for each in step.call.inputs if isinstance(step, Launch) else ():
-            if isinstance(each, Derived) and each not in derived:
-                derived.append(each)
-    scratch = [each for each in used if isinstance(each, Scratch) and each not in arguments]
-    can_fault = FAULT_FLAG in used
-
-    # A call lays its values out in this order, and each step picks its own from them.
-    slots: list[object] = [*arguments, *[FAULT_FLAG] * can_fault, *scratch, *derived]
-    steps = [
-        _calling(step, slots)
-        if isinstance(step, LibraryCall)
-        else _launching(step, slots, gpu, index)
-        for step in plan
-    ]
-    if len(steps) == 1 and not (scratch or derived):
+    outline = tuple(map(_outline, plan))
+    bindings, scratch_sizes, computations, can_fault = _bound(outline, tuple(arguments), gpu, index)
+    steps = [*map(_queueing, plan, bindings)]
+    if len(steps) == 1 and not (scratch_sizes or computations):
         return steps[0], can_fault
     allocate = cupy_api.pools_of(index).allocate
-    scratch_sizes = [argument.nbytes for argument in scratch]
-    computations = [(each.compute, slots.index(each.argument)) for each in derived]
 
     def run(values: list[Any], stream: Any) -> None:
         if scratch_sizes:
@@ -79,24 +63,90 @@ def runner_of(
     return run, can_fault
 
 
-def _calling(call: LibraryCall, slots: list[object]) -> Runner:
-    function, own_slots = call.function, [*map(slots.index, call.arguments)]
+def _outline(step: Launch | LibraryCall) -> tuple[Any, ...]:
+    """The step without what a new size changes: a launch's values and grid, or the function."""
+    if isinstance(step, LibraryCall):
+        return (tuple(step.arguments),)
+    return step.name, tuple(step.files), step.call.text, step.call.inputs, step[4:]
+
+
+def _blank_step(outline: tuple[Any, ...]) -> Launch | LibraryCall:
+    if len(outline) == 1:
+        return LibraryCall("", object, *outline)
+    name, files, text, inputs, others = outline
+    return Launch(name, files, Code(text, (), inputs), (), *others)
+
+
+class _Binding(NamedTuple):
+    """Which of a call's values a step takes. A launch also has its kernel."""
+
+    pointer_slots: list[int]
+    other_slots: list[int]
+    function: Any = None
+    pack: Any = None
+
+
+class _BoundPlan(NamedTuple):
+    bindings: list[_Binding]
+    scratch_sizes: list[int]
+    computations: list[tuple[Callable[[int], Any], int]]  # each with the slot that it reads
+    can_fault: bool
+
+
+@planned_untyped
+def _bound(
+    outline: tuple[tuple[Any, ...], ...], arguments: tuple[Argument, ...], gpu: Gpu, index: int
+) -> _BoundPlan:
+    plan = [*map(_blank_step, outline)]
+    used = arguments_used(plan)
+    inputs = [each for step in plan if isinstance(step, Launch) for each in step.call.inputs]
+    derived = dict.fromkeys([each for each in inputs if isinstance(each, Derived)])
+    scratch = [each for each in used if isinstance(each, Scratch) and each not in arguments]
+    can_fault = FAULT_FLAG in used
+
+    # A call lays its values out in this order, and each step picks its own from them.
+    slots: list[object] = [*arguments, *[FAULT_FLAG] * can_fault, *scratch, *derived]
+    return _BoundPlan(
+        [_binding(step, slots, gpu, index) for step in plan],
+        [argument.nbytes for argument in scratch],
+        [(each.compute, slots.index(each.argument)) for each in derived],
+        can_fault,
+    )
+
+
+def _binding(step: Launch | LibraryCall, slots: list[object], gpu: Gpu, index: int) -> _Binding:
+    if isinstance(step, LibraryCall):
+        return _Binding([], [*map(slots.index, step.arguments)])
+    inputs = inputs_of(step)
+    entry, architecture = entry_of(step, inputs), architecture_of(step, gpu)
+    binding = _Binding([], [], *_loaded(entry, architecture, step.shared_bytes, index))
+    for each in inputs:
+        slot = slots.index(each if isinstance(each, Derived) else each.argument)
+        (binding.pointer_slots if isinstance(each, Pointer) else binding.other_slots).append(slot)
+    return binding
+
+
+def _queueing(step: Launch | LibraryCall, binding: _Binding) -> Runner:
+    return _launching(step, *binding) if isinstance(step, Launch) else _calling(step, binding)
+
+
+def _calling(call: LibraryCall, binding: _Binding) -> Runner:
+    function, slots = call.function, binding.other_slots
 
     def queue(values: list[Any], stream: Any) -> None:
         driver.bind_context()  # which CuPy's launches do for a new thread, and a library may not
-        function(*[values[slot] for slot in own_slots], stream)
+        function(*[values[slot] for slot in slots], stream)
 
     return queue
 
 
-def _launching(launch: Launch, slots: list[object], gpu: Gpu, index: int) -> Runner:
-    name, files, (text, numbers, inputs), grid, threads, shared_bytes, *options = launch
-    block = (threads,)
-    sizeless = name, tuple(files), text, inputs, threads, shared_bytes, *options
-    function, pack, pointer_slots, other_slots = _bound(sizeless, tuple(slots), gpu, index)
+def _launching(
+    launch: Launch, pointer_slots: list[int], other_slots: list[int], function: Any, pack: Any
+) -> Runner:
+    grid, block, shared_bytes = launch.grid, (launch.threads,), launch.shared_bytes
     if launch.persistent and launch.cluster > 1:
         grid = clusters.resident_grid(launch, function)
-    parameters = cupy_api.by_value(pack(*numbers))
+    parameters = cupy_api.by_value(pack(*launch.call.values))
 
     def queue(values: list[Any], stream: Any) -> None:
         given = []
@@ -109,26 +159,6 @@ def _launching(launch: Launch, slots: list[object], gpu: Gpu, index: int) -> Run
         function(grid, block, given, shared_bytes, stream)
 
     return queue
-
-
-@planned_untyped
-def _bound(
-    sizeless: tuple[Any, ...], slots: tuple[object, ...], gpu: Gpu, index: int
-) -> tuple[Any, Callable[..., bytes], list[int], list[int]]:
-    """What `_loaded` gives, and the slots of the pointers and of the other inputs.
-
-    It takes a Launch's fields without the values and the grid: most new sizes change only those.
-    """
-    name, files, text, marked, *others = sizeless
-    launch = Launch(name, files, Code(text, (), marked), (), *others)
-    inputs = inputs_of(launch)
-    pointer_slots: list[int] = []
-    other_slots: list[int] = []
-    for each in inputs:
-        slot = slots.index(each if isinstance(each, Derived) else each.argument)
-        (pointer_slots if isinstance(each, Pointer) else other_slots).append(slot)
-    entry, architecture = entry_of(launch, inputs), architecture_of(launch, gpu)
-    return *_loaded(entry, architecture, launch.shared_bytes, index), pointer_slots, other_slots
 
 
 @planned_untyped

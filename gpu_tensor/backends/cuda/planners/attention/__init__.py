@@ -15,11 +15,11 @@ from gpu_tensor.backends.cuda.codegen.plan import (
     Number,
     Parameter,
     Pointer,
-    Scratch,
     ceil_div,
     construct,
     invoke,
     next_power_of_two,
+    reusable_scratch,
     template,
 )
 from gpu_tensor.backends.cuda.planners.attention.variants import (
@@ -113,11 +113,6 @@ def _mask(mask: Spec, argument: Argument, strides: Ints) -> Code:
     return Code(text, (*strides, mask.span), inputs)
 
 
-@planned_untyped  # lengths that share it also share the work of binding the kernel's arguments
-def _scratch(nbytes: int) -> Scratch:
-    return Scratch(nbytes=nbytes)
-
-
 def _splits(variant: Variant, blocks: int, rows: int, keys: int, gpu: Gpu) -> int:
     """As many as one wave of blocks holds, and then the fewest that take no more steps."""
     least_keys = max(LEAST_SPLIT_KEYS, LEAST_SPLIT_KEYS_PER_ROW * min(rows, variant.rows))
@@ -158,7 +153,7 @@ def plan(work: Attention, arguments: Sequence[Argument], gpu: Gpu) -> list[Launc
     sizes = matrices, rows, keys, key_width, value_width, work.is_causal, splits, band, row_tiles
     partials = arguments[_RESULT]  # without splits, the kernel leaves this pointer alone
     if splits > 1:
-        partials = _scratch(matrices * rows * splits * (variant.value_width + 8) * 4)
+        partials = reusable_scratch(matrices * rows * splits * (variant.value_width + 8) * 4)
     pointer, scale = Pointer(partials, "void"), Number(arguments[_SCALE], "double")
     call = invoke(
         variant.function, operands, scale, mask, pointer, functors.values("i32", (*sizes, 0))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from math import prod
 
 from gpu_tensor import layout
 from gpu_tensor.backends.cuda.codegen import functors
@@ -17,7 +18,18 @@ from gpu_tensor.backends.cuda.codegen.plan import (
 from gpu_tensor.backends.cuda.planners import gather, indexing, map, matmul, reduce, softmax
 from gpu_tensor.backends.cuda.planners.fused import rows
 from gpu_tensor.backends.cuda.planners.fused.formulas import FILES, Group, names
-from gpu_tensor.core.primitives import Fused, Gather, Map, Matmul, Primitive, Reduce, Softmax
+from gpu_tensor.core.caching import planned_untyped
+from gpu_tensor.core.dispatch import Call
+from gpu_tensor.core.primitives import (
+    FirstRows,
+    Fused,
+    Gather,
+    Map,
+    Matmul,
+    Primitive,
+    Reduce,
+    Softmax,
+)
 from gpu_tensor.layout import Axis
 
 # Each of these is inlined for every element that a thread holds, and in a row for every pass. A few
@@ -66,6 +78,21 @@ def plan(work: Fused, arguments: Sequence[Argument], gpu: Gpu) -> list[Launch]:
     maps = [term.work for term in work.terms if isinstance(term.work, Map)]
     headers = sorted({header for each in maps for header in each.operator.headers})
     return [map.with_headers(launch, headers) for launch in _launches(work, arguments, gpu)]
+
+
+def plan_first_rows(work: FirstRows, arguments: Sequence[Argument], gpu: Gpu) -> list[Launch]:
+    launch, length = _rows_launch(work.call, tuple(arguments), gpu)
+    return [rows.on_first(work.result.numel // length, launch)]
+
+
+@planned_untyped
+def _rows_launch(call: Call, arguments: tuple[Argument, ...], gpu: Gpu) -> tuple[Launch, int]:
+    """With the length of a row."""
+    group = call.primitive
+    assert isinstance(group, Fused)
+    assert _feeds_rows(group)
+    (launch,) = plan(group, arguments, gpu)
+    return launch, prod(group.result.shape[1:])
 
 
 def _launches(work: Fused, arguments: Sequence[Argument], gpu: Gpu) -> list[Launch]:

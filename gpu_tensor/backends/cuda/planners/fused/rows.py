@@ -7,6 +7,7 @@ from gpu_tensor.backends.cuda.codegen import functors
 from gpu_tensor.backends.cuda.codegen.functors import View
 from gpu_tensor.backends.cuda.codegen.plan import (
     VECTOR_BYTES,
+    Code,
     Expression,
     Launch,
     Parameter,
@@ -136,3 +137,10 @@ def plan(group: Group) -> list[Launch]:
     )
     name = f"fused_rows_{'registers' if is_held else 'long'}_{work.result.dtype.name}"
     return [Launch(name, ("fused_rows.cu", *FILES), call, (row_groups.blocks,), row_groups.threads)]
+
+
+def on_first(count: int, launch: Launch) -> Launch:
+    """A launch of `plan` that has one kept axis, cut down to `count` rows."""
+    text, (_, lane_bits, *others), inputs = launch.call  # its RowGroups come first
+    call = Code(text, (count, lane_bits, *others), inputs)
+    return launch._replace(call=call, grid=(ceil_div(count, launch.threads >> int(lane_bits)),))

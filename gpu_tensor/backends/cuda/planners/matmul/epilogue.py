@@ -13,10 +13,10 @@ from gpu_tensor.backends.cuda.codegen.plan import (
     Computed,
     Launch,
     Parameter,
-    Scratch,
     ceil_div,
     invoke,
     next_power_of_two,
+    reusable_scratch,
     template,
 )
 from gpu_tensor.backends.cuda.planners.matmul.problem import (
@@ -108,7 +108,7 @@ def split_k_reduction(problem: Gemm, split_k: int, final: Output) -> tuple[View,
     rows, columns, _ = problem.sizes
     outer = [*(axis.size for axis in problem.product.batch), rows]
     strides = layout.dense_strides([split_k, *outer, columns])
-    scratch = Scratch(nbytes=split_k * strides[0] * kind.itemsize)
+    scratch = reusable_scratch(split_k * strides[0] * kind.itemsize)
     width = gcd(columns, VECTOR_BYTES // kind.itemsize)
 
     final = Output(final.sink, final.staged, min(final.width, width))
