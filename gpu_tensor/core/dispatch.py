@@ -158,9 +158,14 @@ def _kernel_of(primitive: Primitive) -> Kernel:
         is_by_result = source.device is CPU or result.device is META
         return _prepared(result if is_by_result else source, primitive)
     place = result.device
-    if all(spec.device is place for spec in primitive.tensors):
-        return _prepared(result, primitive)
+    for spec in primitive.tensors:
+        if spec.device is not place:
+            return _with_moves(primitive, place)
+    return _prepared(result, primitive)
 
+
+def _with_moves(primitive: Primitive, place: device) -> Kernel:
+    result = primitive.result
     common_device(primitive.op, (result, *primitive.operands))
     operands = [_moved_spec(o, place) if isinstance(o, Spec) else o for o in primitive.operands]
     kernel = _prepared(result, replace(primitive, operands=tuple(operands)))

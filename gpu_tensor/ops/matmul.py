@@ -56,8 +56,10 @@ def _product_shape(op: str, left: Ints, right: Ints) -> Ints:
         raise refusal(f"inner sizes {left[-1]} and {inner} differ")
     if op in _RANKS and left[:-2] != right[:-2]:
         raise refusal(f"batch sizes {left[0]} and {right[0]} differ; matmul broadcasts")
+    batch = left[:-2]
     try:
-        batch = broadcast_shapes(op, left[:-2], right[:-2])
+        if len(right) > 2:
+            batch = broadcast_shapes(op, batch, right[:-2])
     except RuntimeError:
         raise refusal(f"batches {left[:-2]} and {right[:-2]} do not broadcast") from None
     return batch + left[-2:-1] + (right[-1:] if len(right) > 1 else ())

@@ -6,6 +6,7 @@ import gc
 import os
 import sys
 import threading
+from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -13,7 +14,6 @@ from functools import cache, lru_cache, partial
 from typing import Any, NoReturn
 
 import cupy
-import numpy as np
 
 from gpu_tensor.backends.cuda.codegen import binaries, nvrtc
 from gpu_tensor.backends.cuda.codegen.plan import MAX_STATIC_SHARED_BYTES, Gpu
@@ -304,5 +304,15 @@ def launcher(kernel: Any, shared_bytes: int) -> Callable[..., None]:
 as_pointer: Callable[[int], Any] = cupy.cuda.function.CIntptr
 
 
+class _Bytes:
+    """As much of an array as CuPy reads. NumPy takes a microsecond to describe a real one."""
+
+    __slots__ = ("_contents", "__array_interface__")
+
+    def __init__(self, contents: bytes) -> None:
+        self._contents = array("B", contents)
+        self.__array_interface__ = {"data": self._contents.buffer_info()}
+
+
 def by_value(structure: bytes) -> Any:
-    return cupy.cuda.function.CNumpyArray(np.frombuffer(structure, np.uint8))
+    return cupy.cuda.function.CNumpyArray(_Bytes(structure))

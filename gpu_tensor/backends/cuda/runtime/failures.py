@@ -22,8 +22,9 @@ class Footprint(NamedTuple):
 
 
 def footprint_of(work: Primitive) -> Footprint:
-    kinds = enumerate((*work.results, *work.operands))
-    tensors = tuple([(slot, kind) for slot, kind in kinds if isinstance(kind, Spec)])
+    tensors: tuple[Any, ...] = tuple(enumerate(work.results + work.operands))
+    if len(work.tensors) < len(work.operands):
+        tensors = tuple([(slot, kind) for slot, kind in tensors if isinstance(kind, Spec)])
     if isinstance(work, Scatter):
         return Footprint(tensors, 1, overwrites=work.has_start, can_refuse=work.in_place)
     return Footprint(tensors, len(work.results), overwrites=True, can_refuse=False)

@@ -24,6 +24,8 @@ _PASSED_AS: dict[object, Callable[[Any], Any]] = {
 
 def number_conversions(work: Primitive) -> list[tuple[int, Callable[[Any], Any]]]:
     """The slot of each number among the arguments, and what converts it."""
+    if len(work.tensors) == len(work.operands):
+        return []
     kinds = enumerate(work.operands, len(work.results))
     return [(slot, _PASSED_AS[kind]) for slot, kind in kinds if kind in _PASSED_AS]
 

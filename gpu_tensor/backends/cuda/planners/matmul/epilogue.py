@@ -1,6 +1,7 @@
 """Where a product's sums go: kernels/matmul/epilogue.cuh and kernels/matmul_split_k.cu."""
 
-from math import gcd, prod
+from functools import cache
+from math import gcd
 from typing import NamedTuple
 
 from gpu_tensor import layout
@@ -17,7 +18,6 @@ from gpu_tensor.backends.cuda.codegen.plan import (
     invoke,
     next_power_of_two,
     reusable_scratch,
-    template,
 )
 from gpu_tensor.backends.cuda.planners.matmul.problem import (
     BIAS,
@@ -42,7 +42,8 @@ class Output(NamedTuple):
     width: int  # how many neighbours it takes at once
 
     def code(self) -> Code:
-        return invoke(template("output", self.staged.c_name, self.width), self.sink)
+        text, values, inputs = self.sink
+        return Code(f"output<{self.staged.c_name}, {self.width}>({text})", values, inputs)
 
 
 def _factor(kind: dtype, value: float) -> Parameter:
@@ -75,15 +76,14 @@ def strided_output(
     beta: float,
 ) -> Output:
     """`strides` has those of a Product's axes, for each axis of a point but the first."""
-
-    def view(argument: Argument, place: int) -> View:
-        return View(argument, element, (0, *(each[place] for each in strides)))
-
     kind = acc_dtype_of(element)
-    width = gcd(view(result, RESULT).packed_width(), columns)
-    store = view(result, RESULT).store(index, width)
+    by_place = tuple(zip((0, 0, 0, 0), *strides, strict=True))
+    written = by_place[RESULT]
+    width = gcd(functors.packed_width(result, element, written), columns)
+    access = functors.access_of(result, element, written, width)
+    store = functors.store(result, element, access, index, written)
     if bias is not None:
-        added = view(bias, BIAS).load(index, width)
+        added = View(bias, element, by_place[BIAS]).load(index, width)
     elif alpha != 1:
         beta, added = 0, invoke("constant", "0")
     else:
@@ -102,28 +102,33 @@ def output_of(problem: Problem, split_k: int) -> tuple[Output, list[Launch]]:
     return Output(partials.store(problem.index, width), partials.dtype, width), [reduction]
 
 
+@cache
+def _reduction_text(index: Index, rank: int, partials: str, final: str) -> str:
+    """The same for every size."""
+    size, count = Parameter(index, 0), Parameter("i32", 0)
+    shape = functors.shape(index, [1] * rank)
+    return invoke("matmul_split_k_reduce", shape, size, count, count, partials, final).text
+
+
 def split_k_reduction(problem: Gemm, split_k: int, final: Output) -> tuple[View, Launch]:
     """Dense scratch for the partial results, and the launch that adds them into `final`."""
     index, kind = problem.index, problem.acc_dtype
     rows, columns, _ = problem.sizes
-    outer = [*(axis.size for axis in problem.product.batch), rows]
-    strides = layout.dense_strides([split_k, *outer, columns])
+    outer = [axis.size for axis in problem.product.batch]
+    strides = layout.dense_strides([split_k, *outer, rows, columns])
     scratch = reusable_scratch(split_k * strides[0] * kind.itemsize)
-    width = gcd(columns, VECTOR_BYTES // kind.itemsize)
+    width = min(final.width, gcd(columns, VECTOR_BYTES // kind.itemsize))
 
-    final = Output(final.sink, final.staged, min(final.width, width))
-    shape = [1, *outer, columns // final.width]
+    shape, vectors = [1, *outer, rows, columns // width], strides[0] // width
     lanes = min(MOST_LANES, next_power_of_two(ceil_div(split_k, PARTIALS_PER_LANE)))
-    call = invoke(
-        "matmul_split_k_reduce",
-        functors.shape(index, shape),
-        Parameter(index, prod(shape)),
-        Parameter("i32", split_k),
-        Parameter("i32", lanes),
-        functors.load(scratch, kind, "packed", index, strides),
-        final.code(),
+    partials = functors.load(scratch, kind, "packed", index, strides)
+    output = Output(final.sink, final.staged, width).code()
+    call = Code(
+        _reduction_text(index, len(shape), partials.text, output.text),
+        (*functors.shape(index, shape).values, vectors, split_k, lanes, *strides, *output.values),
+        partials.inputs + output.inputs,
     )
-    grid = (ceil_div(prod(shape) * lanes, REDUCE_THREADS),)
+    grid = (ceil_div(vectors * lanes, REDUCE_THREADS),)
     name = f"matmul_split_k_reduce_{problem.dtype.name}"
     launch = Launch(name, ("matmul_split_k.cu",), call, grid, REDUCE_THREADS)
     return View(scratch, kind, strides), launch
