@@ -32,17 +32,18 @@ class dtype:
         self.is_integer, self.is_floating_point = kind is Kind.INTEGER, kind is Kind.FLOAT
         self.is_complex = kind is Kind.COMPLEX
         self.is_inexact = kind >= Kind.FLOAT
+        self.is_float8 = self.is_floating_point and itemsize == 1
 
     @cached_property
     def numpy(self) -> np.dtype[Any]:
-        if self is bfloat16:
+        if self is bfloat16 or self.is_float8:
             import ml_dtypes  # noqa: F401  (slow to import; registers the name with NumPy)
         return np.dtype(self.name)
 
     @cached_property
     def widened(self) -> dtype:
         """The type that arithmetic is done in."""
-        return float32 if self.is_floating_point and self.itemsize < 4 else self
+        return float32 if self.is_floating_point and self.itemsize == 2 else self
 
     def to_real(self) -> dtype:
         """The type of a complex type's parts; any other type itself."""
@@ -72,11 +73,15 @@ float32 = dtype("float32", Kind.FLOAT, 4, "float", fraction_bits=23)
 float64 = dtype("float64", Kind.FLOAT, 8, "double", fraction_bits=52)
 complex64 = dtype("complex64", Kind.COMPLEX, 8, "c64", fraction_bits=23)
 complex128 = dtype("complex128", Kind.COMPLEX, 16, "c128", fraction_bits=52)
+# These are only stored, moved and cast, all as bytes: see core/float8.py.
+float8_e4m3fn = dtype("float8_e4m3fn", Kind.FLOAT, 1, "u8", fraction_bits=3)
+float8_e5m2 = dtype("float8_e5m2", Kind.FLOAT, 1, "u8", fraction_bits=2)
 
 REAL = (bool_, uint8, int8, int16, int32, int64, float16, bfloat16, float32, float64)
 _PARTS = {complex64: float32, complex128: float64}
-ALL = (*REAL, *_PARTS)
-_BY_NAME = {each.name: each for each in ALL}
+ALL = (*REAL, *_PARTS)  # that have arithmetic
+FLOAT8 = (float8_e4m3fn, float8_e5m2)
+_BY_NAME = {each.name: each for each in (*ALL, *FLOAT8)}
 default = float32  # as `set_default_dtype` chose
 _OF_PYTHON_TYPE: dict[type, dtype] = {bool: bool_, int: int64, float: float64, complex: complex128}
 
@@ -116,6 +121,10 @@ def checked(op: str, value: object) -> dtype:
 
 def promote_types(type1: dtype, type2: dtype) -> dtype:
     """The smallest type that PyTorch uses for values of both types."""
+    if type1 is not type2 and (type1.is_float8 or type2.is_float8):
+        raise RuntimeError(
+            f"{type1.name} and {type2.name} have no common dtype; cast first, with .to(dtype)"
+        )
     if type1.is_complex or type2.is_complex:
         return promote_types(type1.to_real(), type2.to_real()).to_complex()
     larger = max(type1, type2, key=lambda each: (each.category, each.itemsize))
@@ -155,6 +164,8 @@ class finfo(_Limits):
         largest_exponent = 2 ** (exponent_bits - 1) - 1
         self.eps = 2.0**-type.fraction_bits
         self.max = (2 - self.eps) * 2.0**largest_exponent
+        if type is float8_e4m3fn:  # its top exponent holds numbers too, and NaN in the last place
+            self.max = (2 - 2 * self.eps) * 2.0 ** (largest_exponent + 1)
         self.min = -self.max
         self.tiny = self.smallest_normal = 2.0 ** (1 - largest_exponent)
         self.resolution = float(f"1e-{int(-log10(self.eps))}")

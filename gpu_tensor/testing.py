@@ -42,6 +42,7 @@ def _mismatch(
     if rtol is None or atol is None:
         usual = [_TOLERANCES.get(each.dtype.to_real(), (0, 0)) for each in (actual, expected)]
         rtol, atol = map(max, *usual)
+    actual, expected = (x.float() if x.dtype.is_float8 else x for x in (actual, expected))
     dtype = dtypes.promote_types(actual.dtype, expected.dtype)
     got, wanted = actual.to("cpu", dtype), expected.to("cpu", dtype)
     is_wrong = ~got.isclose(wanted, rtol, atol, equal_nan)

@@ -18,6 +18,8 @@ _CLASS_NAMES = {
     dtypes.int16: "ShortTensor",
     dtypes.int32: "IntTensor",
     dtypes.int64: "LongTensor",
+    dtypes.float8_e4m3fn: "Float8_e4m3fnTensor",
+    dtypes.float8_e5m2: "Float8_e5m2Tensor",
     dtypes.float16: "HalfTensor",
     dtypes.bfloat16: "BFloat16Tensor",
     dtypes.float32: "FloatTensor",

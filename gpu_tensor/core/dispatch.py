@@ -11,6 +11,7 @@ from gpu_tensor.base import Spec, Tensor, allocated, new_memory, new_object, vie
 from gpu_tensor.core.caching import forget_plans, planned
 from gpu_tensor.core.capture import capturable
 from gpu_tensor.core.complex_work import real_form
+from gpu_tensor.core.float8 import kernel_on_bits
 from gpu_tensor.core.operators import COPY
 from gpu_tensor.core.primitives import Kernel, Map, Operand, Primitive, Transfer
 from gpu_tensor.core.recording import captures, compute_pending, recordings, settle, this_thread
@@ -149,6 +150,8 @@ def _observed(primitive: Primitive, kernel: Kernel) -> Kernel:
 
 def _kernel_of(primitive: Primitive) -> Kernel:
     result = primitive.result
+    if primitive.has_float8 and not isinstance(primitive, Transfer):
+        return kernel_on_bits(primitive, _kernel_of)
     if primitive.is_complex and (real := real_form(primitive)):
         return _through_views(real)
     if result.numel == 0:

@@ -37,7 +37,8 @@ class Fault(NamedTuple):
 
 
 def unsupported_dtype(op: str, given: dtype) -> NotImplementedError:
-    return NotImplementedError(f"{op} is not defined for {given.name} tensors")
+    advice = "; cast first, as with .float() or .bfloat16()" if given.is_float8 else ""
+    return NotImplementedError(f"{op} is not defined for {given.name} tensors{advice}")
 
 
 def bad_index(op: str) -> Fault:

@@ -9,7 +9,8 @@ Unless a primitive says otherwise, backends can rely on this:
 - results are contiguous, not empty, and overlap no operand; they may start at any element;
 - operands are not empty, have any strides, and are on the results' device;
 - dims are in range and not negative, and operands that they refer to have at least one axis;
-- tensors are real, unless complex_work.py lets the primitive through as it is.
+- tensors are real, unless complex_work.py lets the primitive through as it is;
+- no tensor is float8, but in a `Transfer`.
 
 They cannot rely on a bool's byte being 0 or 1: any other is true as well.
 """
@@ -57,6 +58,13 @@ class Primitive:
         """Whether the result or an operand is."""
         for each in (self.results[0], *self.operands):
             if each.dtype.is_complex if isinstance(each, Spec) else each is complex:
+                return True
+        return False
+
+    @property
+    def has_float8(self) -> bool:
+        for each in (self.results[0], *self.operands):
+            if isinstance(each, Spec) and each.dtype.is_float8:
                 return True
         return False
 

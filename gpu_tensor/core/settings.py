@@ -21,8 +21,8 @@ def get_default_dtype() -> dtype:
 def set_default_dtype(d: dtype, /) -> None:
     """Chooses what `get_default_dtype` gives."""
     d = dtypes.checked("set_default_dtype", d)
-    if not d.is_floating_point:
-        raise TypeError(f"set_default_dtype: {d} is not a floating-point type")
+    if not d.is_floating_point or d.is_float8:
+        raise TypeError(f"set_default_dtype: {d} is not a floating-point type of 16 bits or more")
     dtypes.default = d
     forget_plans()
 

@@ -49,7 +49,7 @@ def stored_tensor(
     if not isinstance(typed, TypedStorage):
         raise damaged("a tensor has no storage")
     element, flags = element or typed.element, flags or {}
-    is_inexact = ELEMENTS[element].is_inexact
+    is_inexact = ELEMENTS[element].is_inexact and not ELEMENTS[element].is_float8
     if flags.get("neg") and not is_inexact:
         raise damaged(f"a {element} tensor is marked as negated")
     return StoredTensor(

@@ -28,7 +28,7 @@ COMPLEX = "gpu_tensor.complex"
 _ELEMENTS = {
     **{f"{kind[0].upper()}{n}": f"{kind}{n}" for kind in ("int", "uint") for n in (8, 16, 32, 64)},
     **{"F16": "float16", "BF16": "bfloat16", "F32": "float32", "F64": "float64", "BOOL": "bool"},
-    **{"C64": "complex64"},
+    **{"F8_E4M3": "float8_e4m3fn", "F8_E5M2": "float8_e5m2", "C64": "complex64"},
 }
 _COMPLEX_OF = {"float32": "complex64", "float64": "complex128"}
 

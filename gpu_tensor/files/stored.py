@@ -15,7 +15,7 @@ MOST_DEPTH = 100  # of containers in one another
 LONGEST_JSON = 100_000_000  # bytes; the limit of safetensors on its header
 
 # Each dtype's name in a file, and the one that its bits are read as. Unsigned ones then widen.
-ELEMENTS = {each.name: each for each in dtypes.ALL}
+ELEMENTS = {each.name: each for each in (*dtypes.ALL, *dtypes.FLOAT8)}
 ELEMENTS |= {f"u{each.name}": each for each in (dtypes.int16, dtypes.int32, dtypes.int64)}
 
 

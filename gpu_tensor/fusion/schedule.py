@@ -32,7 +32,7 @@ class Traits(NamedTuple):
 def can_wait(call: Call) -> bool:
     """Whether the call can be a step."""
     work = call.primitive
-    if not isinstance(work, Map | Reduce | Softmax | Gather | Matmul):
+    if not isinstance(work, Map | Reduce | Softmax | Gather | Matmul) or work.has_float8:
         return False
     if work.is_complex and not isinstance(work, Map):  # it runs on other views of its tensors
         return False

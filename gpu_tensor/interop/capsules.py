@@ -19,7 +19,8 @@ HOST, CUDA, PINNED, MANAGED = 1, 2, 3, 13
 VERSION = (1, 0)
 
 _FAMILIES = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex", 6: "bool"}
-_CODES = {family: code for code, family in _FAMILIES.items()}
+_FLOAT8 = {10: "float8_e4m3fn", 12: "float8_e5m2"}  # each has a code of its own
+_CODES = {name: code for code, name in (_FAMILIES | _FLOAT8).items()}
 _IS_READ_ONLY, _IS_COPIED = 1, 2
 
 
@@ -74,7 +75,8 @@ def pack(region: Region, device: Device, is_versioned: bool, is_copy: bool) -> o
     header = _header(capsule)
     header.data = region.address  # NumPy was not shown a null one
     header.device_type, header.device_id = device
-    header.code = _CODES[region.dtype.name.rstrip("0123456789")]
+    name = region.dtype.name
+    header.code = _CODES[name if region.dtype.is_float8 else name.rstrip("0123456789")]
     if is_versioned and is_copy:
         _versioned(capsule).flags |= _IS_COPIED
     return capsule
@@ -90,6 +92,8 @@ class _Producer:
 
 def _dtype_in(header: _Header) -> dtypes.dtype:
     name = f"{_FAMILIES.get(header.code, f'with code {header.code} and bits ')}{header.bits}"
+    if header.bits == 8:
+        name = _FLOAT8.get(header.code, name)
     name += f"x{header.lanes}" * (header.lanes != 1)
     return dtypes.named("bool" if name == "bool8" else name)
 

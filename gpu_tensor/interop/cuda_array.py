@@ -16,8 +16,10 @@ def describe(tensor: Tensor) -> dict[str, Any]:
     """This tensor's memory, for Numba, CuPy and others. Only GPU tensors have the attribute."""
     if not tensor.is_cuda:
         raise AttributeError("a CPU tensor has no __cuda_array_interface__")
-    if tensor.dtype is dtypes.bfloat16:
-        raise AttributeError("__cuda_array_interface__ has no name for bfloat16; use DLPack")
+    if tensor.dtype is dtypes.bfloat16 or tensor.dtype.is_float8:
+        raise AttributeError(
+            f"__cuda_array_interface__ has no name for {tensor.dtype.name}; use DLPack"
+        )
     region = exported(tensor)
     stream = gpu_backend(tensor.device).lend(tensor, None)
     recording.mark_foreign(tensor._storage)  # this loan has no end

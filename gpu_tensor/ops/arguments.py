@@ -157,6 +157,9 @@ def shape_of(op: str, given: Sequence[Any], keyword: Any = None) -> Ints:
     return shape
 
 
+_NARROW_FLOATS = {each.name for each in (dtypes.bfloat16, *dtypes.FLOAT8)}  # ml_dtypes' scalars
+
+
 @planned
 def number_kind(given: type) -> type | None:
     """bool, int, float or complex, for Python's and NumPy's scalar types."""
@@ -164,7 +167,7 @@ def number_kind(given: type) -> type | None:
         return bool
     if issubclass(given, int | np.integer):
         return int
-    if issubclass(given, float | np.floating) or given.__name__ == "bfloat16":
+    if issubclass(given, float | np.floating) or given.__name__ in _NARROW_FLOATS:
         return float
     return complex if issubclass(given, complex | np.complexfloating) else None
 

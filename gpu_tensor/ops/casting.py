@@ -140,7 +140,10 @@ class _Lent:
     __slots__ = ("__array_struct__", "loan")
 
     def __init__(self, tensor: Tensor) -> None:
-        self.__array_struct__, self.loan = tensor._array.__array_struct__, lend(tensor._storage)
+        array = tensor._array
+        if tensor._spec.dtype.is_float8:  # NumPy cannot read its own description of e5m2
+            array = array.view(np.uint8)
+        self.__array_struct__, self.loan = array.__array_struct__, lend(tensor._storage)
 
 
 def numpy(input: Tensor, *, force: bool = False) -> np.ndarray[Any, Any]:

@@ -34,7 +34,7 @@ both_formats = pytest.mark.parametrize("is_zip", [True, False])
 
 
 def of_every_dtype():
-    names = [each.name for each in dtypes.ALL]
+    names = [each.name for each in (*dtypes.ALL, *dtypes.FLOAT8)]
     return {name: torch.tensor([0, 1, 100]).to(getattr(torch, name)) for name in names}
 
 

@@ -11,6 +11,7 @@ import safetensors.numpy
 import safetensors.torch
 
 import gpu_tensor as gt
+from gpu_tensor import dtypes
 from tests.interop.checkpoints import described, loaded, saved
 
 STORED = Path(__file__).with_name("saved_nested.safetensors")
@@ -73,6 +74,12 @@ def test_a_flat_dict_has_only_its_devices_added():
     metadata = {"gpu_tensor.devices": json.dumps({"b": "cpu", "a": "cpu"})}
     wanted = safetensors.numpy.save({"b": array, "a": array}, metadata)
     assert saved({"b": tensor, "a": tensor}) == saved(OrderedDict(b=tensor, a=tensor)) == wanted
+
+
+@pytest.mark.parametrize("dtype", dtypes.FLOAT8)
+def test_float8_is_saved_as_itself(dtype):
+    tensors = {"x": gt.arange(256, device="cpu").byte().view(dtype)}
+    assert described(safetensors.torch.load(saved(tensors))) == described(tensors)
 
 
 def nested(depth):

@@ -7,6 +7,7 @@ from gpu_tensor.backends.cuda.checks import (
     complex_numbers,
     convolution,
     distances,
+    float8,
     fusion,
     gather,
     graphs,
@@ -30,4 +31,4 @@ def all_cases() -> list[Case]:
     matrices = convolution, linalg_small, matmul, matmul_skinny, matmul_tiny
     lines = reduce, resample, scan, softmax, topk
     modules = attention, distances, fusion, gather, graphs, map, *matrices, random, scatter, *lines
-    return [case for module in (*modules, complex_numbers) for case in module.CASES]
+    return [case for module in (*modules, complex_numbers, float8) for case in module.CASES]
