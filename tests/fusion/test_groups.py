@@ -124,7 +124,7 @@ def test_a_composite_follows_its_arguments_from_call_to_call(device):
 )
 def test_norms_are_right_for_any_number_of_rows(device, name, row):
     (weight,) = drawn(device, row)
-    for rows in (1,), (), (2,), (61,), (5, 1, 70):
+    for rows in (1,), (), (2,), (63,), (64,), (5, 1, 70):
         (x,) = drawn(device, (*rows, *row))
         got = getattr(F, name)(x, row, weight, eps=1e-5)
         exact_x, exact_weight = (torch.tensor(each.tolist()).double() for each in (x, weight))
@@ -133,13 +133,13 @@ def test_norms_are_right_for_any_number_of_rows(device, name, row):
         torch.testing.assert_close(torch.tensor(got.tolist()), wanted.float())
 
 
-def test_a_new_number_of_rows_is_not_scheduled_again(device, primitives, monkeypatch):
-    weight, first, second = drawn(device, ROW, (50, *ROW), (7, 9, *ROW))
+def test_a_new_number_of_rows_is_not_scheduled_again_on_a_gpu(primitives, monkeypatch):
+    weight, first, second = drawn("cuda", ROW, (70, *ROW), (13, 9, *ROW))
     with primitives() as ran:
         F.layer_norm(first, ROW, weight)
         monkeypatch.setattr(composites, "schedule", None)
         F.layer_norm(second, ROW, weight)
-    assert [each.result.shape for each in ran] == [(50, *ROW), (63, *ROW)]
+    assert [each.result.shape for each in ran] == [(70, *ROW), (13, 9, *ROW)]
 
 
 def test_picked_log_probabilities_keep_softmaxs_special_values_and_accuracy(device, primitives):
