@@ -117,6 +117,9 @@ LAYERS = {
     "depthwise": lambda x: F.conv2d(x, x.new_ones(32, 1, 7, 7), padding=3, groups=32),
     "1-d": lambda x: F.conv1d(x.flatten(2), x.new_ones(8, 32, 11)),
     "transposed": lambda x: F.conv_transpose2d(x, x.new_ones(32, 8, 3, 3), stride=2),
+    "long": lambda x: F.conv_transpose1d(
+        x.view(1, 1, -1)[..., :9000], x.new_ones(1, 1, 2001), None, 2
+    ),
     "sub-pixel": lambda x: F.conv_transpose2d(x, x.new_ones(32, 8, 4, 4), stride=2),
 }
 

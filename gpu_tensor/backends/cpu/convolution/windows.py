@@ -3,7 +3,7 @@
 Images are (groups, channels, N, *sizes), and columns (groups, channels, *taps, N, *positions).
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import product
 from math import prod
 from typing import Any, NamedTuple
@@ -70,22 +70,16 @@ def _padded(
     return padded
 
 
-def are_sparse(windows: Sequence[Window]) -> bool:
-    """Whether padded images that span them would be larger than their columns."""
-    return prod([w.span for w in windows]) > prod([w.taps * w.positions for w in windows])
-
-
-def _tap_by_tap(
-    columns: Array, images: Array, windows: Sequence[Window]
-) -> Iterator[tuple[Array, Array]]:
-    """For each tap, views of the columns and of the images where it meets those."""
+def _unfold_by_taps(columns: Array, images: Array, windows: Sequence[Window]) -> None:
+    """For windows so sparse that the padded images would be larger than the columns."""
     along_axes = [
         [overlap(w.start + tap * w.dilation, w.positions, size, w.stride) for tap in range(w.taps)]
         for w, size in zip(windows, images.shape[3:], strict=True)
     ]
+    columns[...] = 0
     for tap in np.ndindex(*[each.taps for each in windows]):
-        inside, met = zip(*map(list.__getitem__, along_axes, tap), strict=True)
-        yield columns[(slice(None), slice(None), *tap, slice(None), *inside)], images[(..., *met)]
+        inside, read = zip(*map(list.__getitem__, along_axes, tap), strict=True)
+        columns[(slice(None), slice(None), *tap, slice(None), *inside)] = images[(..., *read)]
 
 
 def _deinterleaved(rows: Array, stride: int) -> Array:
@@ -120,7 +114,7 @@ def unfolded(
     groups, channels, count = images.shape[:3]
     taps, positions = [each.taps for each in windows], [each.positions for each in windows]
     spans, last = [each.span for each in windows], windows[-1]
-    is_sparse = are_sparse(windows)
+    is_sparse = prod(spans) > prod(taps) * prod(positions)
     element = images.dtype if is_sparse else wide
     matrices = np.empty((groups, channels * prod(taps), count * prod(positions)), element)
     if are_taps_first:
@@ -129,9 +123,7 @@ def unfolded(
     else:
         columns = matrices.reshape(groups, channels, *taps, count, *positions)
     if is_sparse:
-        matrices.fill(0)
-        for target, source in _tap_by_tap(columns, images, windows):
-            target[...] = source
+        _unfold_by_taps(columns, images, windows)
     elif 1 < last.stride < min(last.taps, _MOST_PHASES + 1) and last.dilation == 1:
         _unfold_by_phases(columns, images, windows)
     else:
@@ -152,12 +144,4 @@ def folded(columns: Array, windows: Sequence[Window]) -> Array:
         index: tuple[Any, ...] = (slice(None), slice(None), *tap)
         target = targets[index]
         np.add(target, columns[index], target)
-    return images
-
-
-def folded_by_taps(columns: Array, windows: Sequence[Window], sizes: Sequence[int]) -> Array:
-    """As `folded`, for sparse windows: the images have these sizes, and the rest is dropped."""
-    images = np.zeros((*columns.shape[:2], columns.shape[2 + len(windows)], *sizes), columns.dtype)
-    for source, target in _tap_by_tap(columns, images, windows):
-        np.add(target, source, target)
     return images
