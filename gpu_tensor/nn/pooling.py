@@ -13,7 +13,14 @@ from gpu_tensor.core.dispatch import Call, call_through_views
 from gpu_tensor.core.primitives import Reduce
 from gpu_tensor.core.resampling import Adaptive, Rule, Sliding, image_spec, keeps_channels_last
 from gpu_tensor.layout import Ints
-from gpu_tensor.ops.arguments import ints_of, named, public, require_float, unsupported_dtype
+from gpu_tensor.ops.arguments import (
+    ints_of,
+    named,
+    public,
+    require_float,
+    require_inexact,
+    unsupported_dtype,
+)
 from gpu_tensor.ops.resampling import batched, per_axis, plan_resample
 
 Sizes = int | Sequence[int]
@@ -82,9 +89,7 @@ def _plan_pool(
     with_indices: bool,
     divisor: int | None = None,
 ) -> Call:
-    if combine == "mean":
-        require_float(op, spec)
-    elif spec.dtype.is_complex or spec.dtype is dtypes.bool_:
+    if combine == "max" and (spec.dtype.is_complex or spec.dtype is dtypes.bool_):
         raise unsupported_dtype(op, spec.dtype)
     reduction = None if with_indices or divisor else _as_reduction(op, spec, rules, counts, combine)
     return reduction or plan_resample(op, spec, rules, counts, combine, with_indices, divisor)
@@ -103,6 +108,8 @@ def _plan_sliding(
     divisor: int | None = None,
 ) -> Call:
     lengths = batched(op, spec, dims).shape[2:]
+    if combine == "mean":
+        require_float(op, spec)
     if divisor == 0:
         raise RuntimeError(f"{op}: divisor_override must not be 0")
     kernel, stride, padding, dilation = sizes
@@ -131,6 +138,8 @@ def plan_adaptive(
     if len(wanted) != dims or any(size is not None and size < 0 for size in wanted):
         raise RuntimeError(f"{op}: output_size {wanted} is not a size for each of {dims} dims")
     counts = tuple(n if size is None else size for n, size in zip(lengths, wanted, strict=True))
+    if combine == "mean":  # as in PyTorch, only the mean of a whole image can be complex
+        (require_inexact if prod(counts) == 1 else require_float)(op, spec)
     rules = [
         Sliding(length // count, length // count)
         if count and length % count == 0
