@@ -349,7 +349,7 @@ __version__ = "0.1.0"
 
 half, float, double = float16, float32, float64
 short, int, long = int16, int32, int64
-concat, clip = cat, clamp
+concat, clip, split_with_sizes = cat, clamp, split
 absolute, arccos, arccosh, arcsin = abs, acos, acosh, asin
 arcsinh, arctan, arctan2, arctanh = asinh, atan, atan2, atanh
 divide, true_divide, fix, multiply = div, div, trunc, mul
@@ -365,7 +365,7 @@ __getattr__ = explainer(
     deferred=(
         *("array_api", "amp", "autograd", "compiler", "distributed", "fx", "jit", "onnx"),
         *("multiprocessing", "profiler", "types", "utils", "version", "_dynamo", "_inductor"),
-        "distributions",
+        *("distributions", "_functorch", "accelerator", "library", "masked"),
     ),
 )
 
@@ -465,7 +465,7 @@ __all__ = [
     "absolute", "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh", "divide",
     "true_divide", "fix", "multiply", "negative", "subtract", "greater", "greater_equal", "less",
     "less_equal", "not_equal", "moveaxis", "swapdims", "ger", "concatenate", "row_stack",
-    "trapz", "newaxis",
+    "trapz", "newaxis", "split_with_sizes",
     "numel", "is_floating_point", "backends", "cuda", "linalg", "nn", "special", "testing",
     "celu", "celu_", "relu_", "selu", "selu_", "threshold", "threshold_", "prelu", "hardshrink",
     "pairwise_distance", "group_norm", "layer_norm", "rms_norm",

@@ -650,7 +650,7 @@ class Tensor(TensorBase):
     less_equal, less_equal_ = le, le_
     not_equal, not_equal_ = ne, ne_
     swapdims, swapdims_ = transpose, transpose_
-    moveaxis, ger = movedim, outer
+    moveaxis, ger, split_with_sizes = movedim, outer, split
 
 
 base.tensor_class = Tensor

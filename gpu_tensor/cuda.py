@@ -30,6 +30,7 @@ __all__ = [
     "initial_seed", "get_rng_state", "set_rng_state", "get_rng_state_all", "set_rng_state_all",
     "FloatTensor", "HalfTensor", "BFloat16Tensor", "LongTensor",
     "Stream", "Event", "stream", "current_stream", "default_stream", "set_stream",
+    "StreamContext",
     "CUDAGraph", "graph", "graph_pool_handle", "is_current_stream_capturing",
 ]  # fmt: skip
 __path__ = [os.path.join(compat.NAMESPACES, "cuda_submodules")]
@@ -330,3 +331,6 @@ def stream(stream: Stream | None) -> Iterator[None]:
         finally:  # CuPy's context forgets a stream that `set_stream` chose
             with _selected(stream.device):
                 found.use()
+
+
+StreamContext = stream

@@ -1,6 +1,7 @@
 """PyTorch's names that gpu_tensor lacks on purpose, and why."""
 
 import sys
+from abc import ABCMeta
 from collections.abc import Callable
 from importlib import import_module
 from importlib.machinery import ModuleSpec
@@ -15,7 +16,6 @@ NO_DISTRIBUTED = "gpu_tensor has no distributed computing; run one process for e
 NO_LOADERS = "gpu_tensor has no data loaders; batch with a loop, `split` or `stack`"
 NO_TORCHSCRIPT = "gpu_tensor has no TorchScript or export; models run as Python"
 _NO_SPARSE = "gpu_tensor has only dense, unquantised tensors"
-_NO_RECURRENT = "gpu_tensor has no recurrent layers"
 _NO_HUB = "gpu_tensor downloads nothing; fetch the file, and open it with `load`"
 
 
@@ -26,16 +26,14 @@ def _by_name(names_by_reason: dict[str, str]) -> dict[str, str]:
 _REASONS = _by_name(
     {
         NO_AUTOGRAD: "func vmap Tensor.register_hook Tensor.retain_grad",
-        NO_DISTRIBUTED: "nn.DataParallel cuda.nccl Tensor.share_memory_",
+        NO_DISTRIBUTED: "cuda.nccl Tensor.share_memory_",
         NO_TORCHSCRIPT: "export jit.load jit.save fx.symbolic_trace fx.Tracer fx.GraphModule",
-        _NO_RECURRENT: "nn.RNN nn.LSTM nn.GRU nn.RNNCell nn.LSTMCell nn.GRUCell nn.RNNBase",
         _NO_SPARSE: "sparse sparse_coo sparse_csr sparse_coo_tensor sparse_csr_tensor ao "
         "quantization quantize_per_tensor quantize_per_channel qint8 quint8 qint32 nn.quantized "
         "Tensor.coalesce Tensor.indices Tensor.values Tensor.to_sparse_csr Tensor.dequantize "
         "Tensor.int_repr",
         "the complex dtypes are complex64 and complex128": "complex32 chalf Tensor.chalf",
-        "the only unsigned dtype is uint8": "uint16 uint32 uint64",
-        "gpu_tensor cannot load PyTorch's extensions": "library utils.cpp_extension _C",
+        "gpu_tensor cannot load PyTorch's extensions": "utils.cpp_extension _C library.Library",
     }
 )
 
@@ -45,11 +43,22 @@ _PLACEHOLDER_MODULES = _by_name(
         NO_AUTOGRAD: "autograd",
         NO_OPTIMISERS: "optim",
         NO_DISTRIBUTED: "distributed nn.parallel",
+        "it is private to PyTorch": "_utils",
         NO_LOADERS: "utils.data",
-        NO_TORCHSCRIPT: "onnx",
+        NO_TORCHSCRIPT: "onnx utils._pytree _dynamo._trace_wrapped_higher_order_op",
+        "use scaled_dot_product_attention with a mask": "nn.attention.flex_attention",
         _NO_HUB: "hub utils.model_zoo",
         "gpu_tensor keeps no logs of training": "utils.tensorboard",
         "use gpu_tensor.profile": "profiler",
+    }
+)
+# Libraries name these in imports, tables and `isinstance`, whether or not a model needs them.
+_PLACEHOLDERS = _PLACEHOLDER_MODULES | _by_name(
+    {
+        NO_AUTOGRAD: "nn.utils.clip_grad_norm_ nn.utils.clip_grad_value_",
+        "gpu_tensor has no recurrent layers": "nn.RNN nn.LSTM nn.GRU nn.RNNCell nn.LSTMCell "
+        "nn.GRUCell nn.RNNBase",
+        "the only unsigned dtype is uint8": "uint16 uint32 uint64",
     }
 )
 
@@ -62,11 +71,11 @@ def reason_for(path: str) -> str | None:
 def placeholder_reason(path: str) -> str | None:
     """Why a dotted name is only a placeholder, if it is in one of the modules that hold such."""
     within = path.removeprefix("gpu_tensor.") + "."
-    reasons = (why for name, why in _PLACEHOLDER_MODULES.items() if within.startswith(name + "."))
+    reasons = (why for name, why in _PLACEHOLDERS.items() if within.startswith(name + "."))
     return next(reasons, None)
 
 
-class _Placeholder(type):
+class _Placeholder(ABCMeta):
     """Serves as a base class, an annotation or a default value, but cannot be called."""
 
     _path: str
@@ -78,6 +87,9 @@ class _Placeholder(type):
         if name.startswith("_"):
             raise AttributeError(f"{cls._path} has no attribute {name!r}")
         return _placeholder(f"{cls._path}.{name}")
+
+    def __repr__(cls) -> str:
+        return f"<{cls._path} is left out: {placeholder_reason(cls._path)}>"
 
     def __getitem__(cls, parameters: Any) -> Any:
         return cls
@@ -107,7 +119,7 @@ def explainer(module: str, deferred: tuple[str, ...] = ()) -> Callable[[str], An
             return import_module(path)
         if path.removeprefix("gpu_tensor.") in _PLACEHOLDER_MODULES:
             return placeholder_module(path)
-        if placeholder_reason(module) and not name.startswith("__"):
+        if placeholder_reason(path) and not name.startswith("__"):
             return _placeholder(path)
         reason = f": {reason_for(path)}" if reason_for(path) else ""
         raise AttributeError(f"module {module!r} has no attribute {name!r}{reason}")

@@ -26,9 +26,11 @@ _POSITIVE, _NEGATIVE = (245, 120, 20), (50, 130, 245)
 _SPECIALS = {"nan": (215, 60, 215), "inf": (30, 175, 90), "-inf": (128, 128, 128)}
 
 
-def html(tensor: Tensor) -> str:
+def html(tensor: Tensor) -> str | None:
     """The shape, dtype, device and values, with a heat map of the first matrix."""
     spec = tensor._spec
+    if tensor.is_meta:
+        return None  # so a notebook shows the repr
     has_map = spec.rank >= 2 and spec.numel > 1
     return (
         f'<div style="{MONOSPACE};line-height:1.4;text-align:left">'

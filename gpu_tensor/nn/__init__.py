@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from gpu_tensor.nn import utils as utils
     from gpu_tensor.nn.modules import *  # noqa: F403
 
-_SUBMODULES = ("attention", "init", "modules", "parameter", "utils")
+_SUBMODULES = ("attention", "init", "modules", "parallel", "parameter", "utils")
 _explain = explainer(__name__, deferred=_SUBMODULES)
 
 
@@ -19,6 +19,7 @@ def __getattr__(name: str) -> Any:
     if name == "__all__" or name[:1].isupper():
         members = vars(import_module(f"{__name__}.modules"))
         classes = {key: value for key, value in members.items() if key[0].isupper()}
+        classes["DataParallel"] = import_module(f"{__name__}.parallel").DataParallel
         globals().update(classes, __all__=["functional", *_SUBMODULES, *classes])
     return globals()[name] if name in globals() else _explain(name)
 

@@ -5,6 +5,7 @@ from enum import Enum
 from gpu_tensor.compat.gradients import NoChange as sdpa_kernel
 
 __all__ = ["SDPBackend", "sdpa_kernel"]
+__path__: list[str] = []  # for the placeholder of flex_attention
 
 
 class SDPBackend(Enum):

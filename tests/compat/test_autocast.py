@@ -68,6 +68,17 @@ def test_the_gpu_has_its_own_lists(name, monkeypatch):
     assert "".join(letters[each.dtype] for each in results) == GPU_DTYPES[name]
 
 
+def test_modules_are_cast_as_pytorchs_are():
+    torch.manual_seed(0)
+    theirs, ours = (t.nn.TransformerEncoderLayer(4, 2, 8).eval() for t in (torch, gt))
+    ours.load_state_dict({key: gt.as_tensor(x) for key, x in theirs.state_dict().items()})
+    x = gt.tensor(MATRIX)
+    with gt.autocast("cpu"), torch.autocast("cpu"), torch.no_grad():
+        assert ours.self_attn(x, x, x)[0].dtype is gt.bfloat16
+        expected = gt.as_tensor(theirs(torch.tensor(MATRIX)))
+        gt.testing.assert_close(ours(x), expected, rtol=5e-2, atol=5e-2)
+
+
 def test_each_device_follows_its_own_context():
     here, there = gt.ones(2, 2), gt.ones(2, 2, device="cuda")
     with gt.cuda.amp.autocast():

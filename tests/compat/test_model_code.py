@@ -74,6 +74,35 @@ def test_a_tensor_answers_as_pytorchs_does_and_says_what_it_lacks():
         gt._assert(ours.sum() > 3, "too small")
 
 
+def test_a_custom_op_is_its_function():
+    @gt.library.custom_op("views::double", mutates_args=())
+    def double(x):
+        return x * 2
+
+    double.register_fake(gt.empty_like)
+    gt.library.custom_op("tests::double", double)
+    assert double(1) == gt.ops.tests.double.default(1) == 2
+    assert hasattr(gt.ops.views, "reshape")
+    assert not hasattr(gt.ops, "aten")
+
+
+def test_data_parallel_runs_its_module_and_has_its_keys():
+    theirs, ours = torch.nn.DataParallel(torch.nn.Linear(2, 3)), nn.DataParallel(nn.Linear(2, 3))
+    ours.load_state_dict({key: gt.as_tensor(x) for key, x in theirs.state_dict().items()})
+    gt.testing.assert_close(ours(gt.ones(2)), gt.as_tensor(theirs(torch.ones(2)).detach()))
+
+
+@pytest.mark.parametrize(
+    ("op", "options"), [("mean", {}), ("var", {}), ("var", {"unbiased": False})]
+)
+def test_masked_reductions_are_pytorchs(op, options):
+    x = torch.arange(12.0).view(3, 4) ** 2
+    x[:, 3] = torch.nan
+    mask = torch.tensor([[1, 1, 1, 0], [1, 0, 0, 0], [0, 0, 0, 0]]).bool()
+    ours, theirs = (getattr(t.masked, op)(x, 1, mask=mask, **options) for t in (gt, torch))
+    gt.testing.assert_close(ours, gt.as_tensor(theirs), equal_nan=True)
+
+
 def test_flags_that_matter_are_set():
     try:
         gt.backends.cuda.matmul.fp32_precision = "tf32"
@@ -158,6 +187,7 @@ def test_a_model_on_meta_takes_no_memory_until_it_is_loaded():
     real = nn.Linear(2, 2)
     small.load_state_dict(real.state_dict(), assign=True)
     assert gt.equal(small(gt.ones(2)), real(gt.ones(2)))
+    assert huge[0].weight._repr_html_() is None
     assert repr(gt.empty(2, 3, device="cuda").to("meta")) == repr(torch.empty(2, 3, device="meta"))
 
 

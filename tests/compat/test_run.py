@@ -103,18 +103,21 @@ def test_every_form_of_import_gives_our_own_modules(passes):
 
 def test_training_code_imports_and_raises_when_it_is_used(passes):
     passes("""
-        import torch, torch.optim, torch.distributed as dist, torch._inductor.config
+        import abc, torch, torch.optim, torch.distributed as dist, torch._inductor.config
         from torch.autograd.function import once_differentiable
         from torch.distributed.fsdp.wrap import enable_wrap
+        from torch._utils import _flatten_dense_tensors
+        from torch.nn.utils import clip_grad_norm_
         from torch.hub import load_state_dict_from_url
         from torch.nn.parallel import DistributedDataParallel
         from torch.optim.lr_scheduler import LambdaLR
         from torch.utils.data import DataLoader, Dataset
         from torch.utils.data.distributed import DistributedSampler
 
-        class Lion(torch.optim.Optimizer): ...
+        class Lion(torch.optim.Optimizer, abc.ABC): ...
         def reduce(op=dist.ReduceOp.SUM, loader: DataLoader[int] | None = None): ...
         torch._inductor.config.triton.unique_kernel_names = True
+        torch._functorch.config.enable_autograd_cache = True
         assert not dist.is_available() and not isinstance(1, DistributedDataParallel)
 
         def refuses(code, kind, reason):
@@ -130,8 +133,11 @@ def test_training_code_imports_and_raises_when_it_is_used(passes):
         refuses("DistributedSampler([])", NotImplementedError, "no data loaders")
         refuses("enable_wrap()", NotImplementedError, "no distributed")
         refuses("torch.autograd.grad(1, 2)", NotImplementedError, "no autograd")
-        refuses("torch.nn.LSTM", AttributeError, "no recurrent")
-        refuses("from torch.nn import GRU", ImportError, "no recurrent")
+        refuses("clip_grad_norm_([], 1)", NotImplementedError, "no autograd")
+        refuses("torch.nn.LSTM(2, 2)", NotImplementedError, "no recurrent")
+        refuses("torch.ones(1, dtype=torch.uint16)", TypeError, "only unsigned dtype is uint8")
+        refuses("torch.vmap", AttributeError, "no autograd")
+        refuses("from torch import qint8", ImportError, "unquantised")
         refuses("import torch.ao.quantization", ModuleNotFoundError, "unquantised")
         refuses("import torch.absent", ModuleNotFoundError, "torch.absent")
     """)
@@ -178,6 +184,19 @@ def test_libraries_that_look_for_torch_work(passes):
         for loaded in load_file("weights"), load(save(tensors)), load_file("weights"):
             torch.testing.assert_close(loaded, tensors)
             loaded["x"] += 1
+    """)
+
+
+def test_a_model_of_transformers_is_saved_loaded_and_run(passes):
+    passes("""
+        import torch
+        from transformers import LlamaConfig, LlamaForCausalLM
+
+        sizes = dict(hidden_size=16, intermediate_size=32, vocab_size=32, num_attention_heads=2)
+        model = LlamaForCausalLM(LlamaConfig(num_hidden_layers=1, eos_token_id=None, **sizes))
+        model.save_pretrained("model")
+        text = LlamaForCausalLM.from_pretrained("model").generate(torch.tensor([[1]]), max_length=5)
+        assert torch.equal(model(text).logits.argmax(-1)[:, :-1], text[:, 1:])
     """)
 
 

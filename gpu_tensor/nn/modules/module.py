@@ -12,6 +12,7 @@ from gpu_tensor._tensor import Tensor
 from gpu_tensor.base import rebind
 from gpu_tensor.devices import DeviceLike
 from gpu_tensor.nn.modules.registries import RemovableHandle, add_hook
+from gpu_tensor.nn.modules.state import _EXTRA_STATE_KEY_SUFFIX as _EXTRA_STATE_KEY_SUFFIX
 from gpu_tensor.nn.modules.state import Hook, Stateful
 from gpu_tensor.nn.modules.state import _IncompatibleKeys as _IncompatibleKeys
 from gpu_tensor.ops.arguments import named

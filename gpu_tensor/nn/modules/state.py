@@ -14,7 +14,7 @@ from gpu_tensor.nn.parameter import Parameter
 from gpu_tensor.ops.writing import require_writable
 
 Hook = Callable[..., Any]
-_EXTRA_STATE = "_extra_state"
+_EXTRA_STATE_KEY_SUFFIX = "_extra_state"
 
 
 class _IncompatibleKeys(NamedTuple):
@@ -71,7 +71,7 @@ class Stateful(Tree):
         for name, tensor in self.__own_state().items():
             destination[prefix + name] = tensor if keep_vars else tensor.detach()
         if self.__overrides("get_extra_state"):
-            destination[prefix + _EXTRA_STATE] = self.get_extra_state()
+            destination[prefix + _EXTRA_STATE_KEY_SUFFIX] = self.get_extra_state()
 
     def state_dict(
         self, destination: Any = None, prefix: str = "", keep_vars: bool = False
@@ -109,7 +109,7 @@ class Stateful(Tree):
         for hook in self._load_state_dict_pre_hooks.values():
             hook(self, state_dict, prefix, local_metadata, strict, *reports)
         own, assign = self.__own_state(), local_metadata.get("assign_to_params_buffers", False)
-        expected = [*own, *[_EXTRA_STATE] * self.__overrides("set_extra_state")]
+        expected = [*own, *[_EXTRA_STATE_KEY_SUFFIX] * self.__overrides("set_extra_state")]
         for name in expected:
             if (key := prefix + name) not in state_dict:
                 missing_keys += [key] * strict

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from ..compiler import allow_in_graph, disable, is_compiling, reset
+from ..compiler import allow_in_graph, assume_constant_result, disable, is_compiling, reset
 from . import config
 
 __all__ = [
     "config", "allow_in_graph", "disable", "is_compiling", "reset", "mark_dynamic", "mark_static",
-    "mark_static_address", "graph_break",
+    "mark_static_address", "graph_break", "assume_constant_result",
 ]  # fmt: skip
 
 

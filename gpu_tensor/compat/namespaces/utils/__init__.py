@@ -2,4 +2,4 @@
 
 from gpu_tensor.compat.absent import explainer
 
-__getattr__ = explainer(__name__, deferred=("checkpoint", "data"))
+__getattr__ = explainer(__name__, deferred=("checkpoint", "data", "_pytree"))

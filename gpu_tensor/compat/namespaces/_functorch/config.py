@@ -1,0 +1,1 @@
+"""Takes any setting of PyTorch's autograd compiler, to no effect."""
