@@ -8,10 +8,11 @@ import re
 import sys
 from collections.abc import Callable, Sequence
 from importlib import import_module
-from importlib.abc import Loader, MetaPathFinder
+from importlib.abc import Loader
 from importlib.machinery import ModuleSpec, PathFinder
+from importlib.metadata import Distribution, DistributionFinder
 from types import ModuleType
-from typing import Any
+from typing import Any, NoReturn
 
 from gpu_tensor.compat import absent
 
@@ -37,7 +38,18 @@ class _Version(str):
     __gt__, __ge__ = _by_release(operator.gt), _by_release(operator.ge)
 
 
-class _Importer(MetaPathFinder, Loader):
+class _Metadata(Distribution):
+    """Libraries ask `importlib.metadata` whether torch is there, and for its version."""
+
+    def read_text(self, filename: str) -> str | None:
+        version = sys.modules["gpu_tensor"].__version__
+        return f"Name: torch\nVersion: {version}\n" if filename == "METADATA" else None
+
+    def locate_file(self, path: Any) -> NoReturn:
+        raise FileNotFoundError(f"torch is gpu_tensor here, and so has no file {path}")
+
+
+class _Importer(DistributionFinder, Loader):
     """Gives our module for each `torch.*`, and placeholders for the modules of training."""
 
     def find_spec(
@@ -58,6 +70,11 @@ class _Importer(MetaPathFinder, Loader):
         if absent.placeholder_reason(ours):
             return ModuleSpec(name, self, loader_state=lambda: absent.placeholder_module(ours))
         return None
+
+    def find_distributions(
+        self, context: DistributionFinder.Context | None = None
+    ) -> list[Distribution]:
+        return [_Metadata()] if context and context.name == "torch" else []
 
     def exec_module(self, module: ModuleType) -> None:
         """The import gives whatever is in `sys.modules` afterwards, and drops the blank module."""

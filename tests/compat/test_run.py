@@ -72,7 +72,7 @@ def test_a_bad_command_line_is_explained(python, arguments, said):
 
 def test_every_form_of_import_gives_our_own_modules(passes):
     passes("""
-        import importlib, importlib.util, pickle, sys
+        import importlib.metadata, importlib.util, pickle, sys
         import torch.nn.functional as F
         import torch, torch.cuda.amp, torch.backends.cudnn as cudnn, torch.utils.checkpoint
         from torch import nn, jit
@@ -95,6 +95,7 @@ def test_every_form_of_import_gives_our_own_modules(passes):
 
         version = torch.__version__
         assert version >= "2.8" and version > (2, 9, 1) and version < "2.14" and version >= "2.13"
+        assert importlib.metadata.version("torch") == version
         assert version.split(".")[:2] == ["2", "13"]
         from packaging.version import Version
         assert Version(version) >= Version("2.13.0") and version >= Version("2.4.0rc1")
