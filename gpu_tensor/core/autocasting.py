@@ -77,7 +77,7 @@ _LISTED = POLICIES["cuda"].keys() | POLICIES["cpu"].keys()
 
 # The parts of the library that call ops on a model's behalf. The rest choose dtypes themselves.
 _MODEL_CODE = (
-    *("gpu_tensor.nn.modules", "gpu_tensor.nn.multi_head", "gpu_tensor.distributions"),
+    *("gpu_tensor.nn.modules", "gpu_tensor.nn.multihead", "gpu_tensor.distributions"),
     *("gpu_tensor.compat", "gpu_tensor.utils", "gpu_tensor.amp", "gpu_tensor.fusion"),
 )
 
