@@ -11,6 +11,8 @@ from gpu_tensor import dtypes
 from gpu_tensor.base import Tensor, contiguous_spec, on_storage
 from gpu_tensor.ops.from_data import from_numpy
 
+_LARGEST_ALIGNMENT = 8
+
 
 class UntypedStorage:
     """The bytes that a tensor and its views share."""
@@ -32,7 +34,9 @@ class UntypedStorage:
         return UntypedStorage(part) if isinstance(key, slice) else part.item()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        return self._bytes.__array__(dtype, copy)
+        """Older files do not align their tensors, and only a copy of those can have a dtype."""
+        is_aligned = self._bytes._offset % _LARGEST_ALIGNMENT == 0
+        return self._bytes.__array__(dtype, True if copy is None and not is_aligned else copy)
 
     def untyped(self) -> UntypedStorage:
         return self

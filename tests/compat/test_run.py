@@ -185,6 +185,11 @@ def test_libraries_that_look_for_torch_work(passes):
         for loaded in load_file("weights"), load(save(tensors)), load_file("weights"):
             torch.testing.assert_close(loaded, tensors)
             loaded["x"] += 1
+
+        header = b'{"x":{"dtype":"F32","shape":[2,3],"data_offsets":[0,24]}}'
+        with open("unaligned", "wb") as file:
+            file.write(len(header).to_bytes(8, "little") + header + x.numpy().tobytes())
+        assert len(header) % 4 and torch.equal(load_file("unaligned")["x"], x)
     """)
 
 
