@@ -84,6 +84,14 @@ from gpu_tensor.nn.convolution import (
     conv_transpose3d,
 )
 from gpu_tensor.nn.layers import layer_norm, rms_norm
+from gpu_tensor.nn.patches import pixel_shuffle, pixel_unshuffle
+from gpu_tensor.nn.pooling import (
+    adaptive_avg_pool1d,
+    avg_pool1d,
+    max_pool1d,
+    max_pool2d,
+    max_pool3d,
+)
 from gpu_tensor.ops.activations import hardshrink, prelu
 from gpu_tensor.ops.buffers import asarray, frombuffer
 from gpu_tensor.ops.casting import clone, is_floating_point
@@ -416,6 +424,8 @@ __all__ = [
     "cosine_similarity",
     "corrcoef", "trapezoid",
     "conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d",
+    "adaptive_avg_pool1d", "avg_pool1d", "max_pool1d", "max_pool2d", "max_pool3d", "pixel_shuffle",
+    "pixel_unshuffle",
     "nanmax", "nanmin", "nanvar", "nanstd",
     "matmul", "mm", "bmm", "mv", "dot", "vdot", "addmm", "baddbmm", "outer", "cross",
     "einsum", "tensordot",

@@ -55,7 +55,7 @@ template <class Store> DEVICE auto copying(Store store) {
   };
 }
 
-// A divisor of 0 stands for the total of the taps' shares, if they have any.
+// A divisor of 0 stands for the total of the taps' shares.
 template <class Store, class Real> DEVICE auto averaging(Store store, Real divisor) {
   return [=](auto point, auto width, auto each_tap) {
     auto sums = repeat<decltype(width)::value>(Real(0));

@@ -44,7 +44,7 @@ from gpu_tensor.nn.convolution import (
     conv_transpose3d,
 )
 from gpu_tensor.nn.dropping import dropout, dropout1d, dropout2d, dropout3d
-from gpu_tensor.nn.interpolation import affine_grid, grid_sample, interpolate
+from gpu_tensor.nn.interpolation import affine_grid, grid_sample, interpolate, upsample
 from gpu_tensor.nn.layers import embedding, layer_norm, linear, normalize, rms_norm
 from gpu_tensor.nn.losses import (
     binary_cross_entropy,
@@ -166,4 +166,5 @@ __all__ = [
     "threshold",
     "threshold_",
     "unfold",
+    "upsample",
 ]

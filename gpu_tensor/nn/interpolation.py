@@ -136,6 +136,18 @@ def interpolate(
     return input
 
 
+@public
+def upsample(
+    input: Tensor,
+    size: int | Sequence[int] | None = None,
+    scale_factor: float | Sequence[float] | None = None,
+    mode: str = "nearest",
+    align_corners: bool | None = None,
+) -> Tensor:
+    """The old name of `interpolate`."""
+    return interpolate(input, size, scale_factor, mode, align_corners)
+
+
 @planned
 def _plan_sampling(source: Spec, grid: Spec, mode: str, padding: Any, align_corners: bool) -> Call:
     op, dims = "grid_sample", source.rank - 2

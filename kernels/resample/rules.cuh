@@ -7,7 +7,7 @@
 template <class Real, class Index> struct Tap {
   Index position;  // within the axis, even for a tap that is outside
   Real weight = 1;
-  Real share = 1;  // of a mean's divisor; 0 if the weights add up to 1 already
+  Real share = 1;  // of a mean's divisor
   bool is_inside = true;
 };
 
@@ -104,7 +104,7 @@ template <class Real, class Index, int taps> struct Scaled {
     Real fraction = clipped<Real>(place - Real(below), 0, 1);
     return window_of(Index(taps), [=](int number) {
       Index position = clamped<Index>(below + number - (taps - 1) / 2, 0, last);
-      return Tap<Real, Index>{position, weight_between<taps>(number, fraction), 0};
+      return Tap<Real, Index>{position, weight_between<taps>(number, fraction)};
     });
   }
 };

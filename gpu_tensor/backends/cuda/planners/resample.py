@@ -147,6 +147,8 @@ def plan(work: Resample, arguments: Sequence[Argument], gpu: Gpu) -> list[Launch
         combiner = invoke("copying", *stores)
     elif work.combine == "max":
         combiner = invoke("maximizing", Parameter(index, prod(lengths)), *stores)
+    elif any(isinstance(rule, Scaled) and not rule.is_antialiased for rule in work.rules):
+        combiner = invoke("averaging", *stores, f"{real}(1)")  # the weights add up to that
     else:
         combiner = invoke("averaging", *stores, Parameter(real, work.divisor or 0))
     rules = [

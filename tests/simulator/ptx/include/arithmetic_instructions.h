@@ -63,7 +63,7 @@ inline f64 upper_half(f64 value) {
   return __builtin_bit_cast(f64, bits >> 32 << 32);
 }
 
-inline f32 saturate(f32 value) { return value >= 1 ? 1 : value > 0 ? value : 0; }
+template <class T> T saturate(T value) { return value >= 1 ? 1 : value > 0 ? value : 0; }
 
 // The reciprocal of a divisor above 2^126 counts as zero.
 inline f32 approximate_quotient(f32 dividend, f32 divisor) {

@@ -50,9 +50,9 @@ def float_to_integer(d, a, *, rounding, flushes, to, source):
     return d.extended_from(to, f"clamped_to<{to}, {source}>({whole})")
 
 
-@form(r"cvt\.sat\.f32\.f32")
-def saturate(d, a):
-    return f"{d['f32']} = saturate({a['f32']});"
+@form(r"cvt\.sat\.(?P<kind>f32|f64)\.(?P=kind)")
+def saturate(d, a, *, kind):
+    return f"{d[kind]} = saturate({a[kind]});"
 
 
 @form(r"cvt\.f32\.(?P<format>f16|bf16)")
