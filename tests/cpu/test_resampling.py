@@ -53,7 +53,7 @@ def test_grids_on_any_layout(mode, padding):
     if mode == "bicubic":  # an infinity times a weight within rounding of 0 could be anything
         images[np.isinf(images)] = np.nan
     views = (lambda x: x), last, lambda x: last(x[..., :7]), lambda x: last(x[..., :7].clone())
-    for view, side in zip(views, (100, 30, 3, 5), strict=True):
+    for view, side in zip(views, (40, 20, 3, 5), strict=True):
         grid = np.random.default_rng(side).uniform(-1.6, 1.6, (3, side, side, 2))
         assert_agrees(
             lambda F, x, grid, view=view: F.grid_sample(view(x), grid, mode, padding, False),

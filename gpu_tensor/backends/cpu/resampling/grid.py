@@ -16,9 +16,6 @@ from gpu_tensor.core.primitives import Kernel
 from gpu_tensor.core.resampling import FILTER_TAPS, GridSample
 from gpu_tensor.layout import Axis
 
-TAPS_IN_A_BLOCK = 1 << 16  # each has an offset and a weight
-VALUES_AT_ONCE = 1 << 17  # of a block's taps, in some of the channels
-
 
 class _Taps(NamedTuple):
     """Each array is (taps, images, points)."""
@@ -118,9 +115,8 @@ class _Sampler:
         return values
 
     def weigh(self, values: Array, taps: _Taps, out: Array) -> None:
-        if self.is_by_pixel:  # BLAS is quicker here than einsum
-            weights = np.ascontiguousarray(taps.weights.transpose(1, 2, 0))[:, :, None]
-            out[...] = np.matmul(weights, values.transpose(2, 3, 1, 0))[:, :, 0].transpose(2, 0, 1)
+        if self.is_by_pixel:  # straight into `out`, einsum would walk across the pixels
+            out[...] = np.einsum("ctip,tip->cip", values, taps.weights)
         else:
             np.einsum("ctip,tip->cip", values, taps.weights, out=out)
 
@@ -143,12 +139,16 @@ def prepare(work: GridSample) -> Kernel:
     sampler, (batch, channels, *counts) = _Sampler(work), work.result.shape
     axes = [Axis(size, ()) for size in (batch, *counts)]
     taps_each = FILTER_TAPS[work.filter] ** len(counts)
-    most_taps = blocks.BLOCK // channels if sampler.is_by_pixel else TAPS_IN_A_BLOCK
-    sizes = blocks.fit(axes, max(1, min(most_taps, TAPS_IN_A_BLOCK) // taps_each))
-    if prod(counts) * taps_each * channels >= VALUES_AT_ONCE // 4:
+    # A block's taps are fetched for a run of channels at a time, but a pixel is fetched whole.
+    most_values = blocks.STREAMED * blocks.BLOCK
+    most_taps = most_values // channels if sampler.is_by_pixel else blocks.BLOCK
+    sizes = blocks.fit(axes, max(1, most_taps // taps_each))
+    if prod(counts) * taps_each * channels >= blocks.BLOCK // 8:  # worth the calls for one image
         sizes[0] = 1
     grid = Grid(axes, sizes)
-    step = channels if sampler.is_by_pixel else max(1, VALUES_AT_ONCE // (prod(sizes) * taps_each))
+    step = (
+        channels if sampler.is_by_pixel else max(1, most_values // 2 // (prod(sizes) * taps_each))
+    )
 
     def kernel(result: Tensor, source: Tensor, points: Tensor) -> None:
         flat = sampler.flat(source)

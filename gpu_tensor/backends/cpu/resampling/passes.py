@@ -5,10 +5,11 @@ from typing import Any, Final, NamedTuple
 
 import numpy as np
 
+from gpu_tensor.backends.cpu import blocks
 from gpu_tensor.backends.cpu.blocks import Array, Block
 from gpu_tensor.backends.cpu.resampling.taps import ALL, Tap, Taps
 
-SMALLEST_PRODUCT = 256  # results; under it, the calls of BLAS cost more than they save
+PRODUCTS_IN_A_BLOCK = 16  # with a smaller share of a block's taps, a call of BLAS does not pay
 BAND_ALONG_ROWS, BAND_ACROSS_ROWS = 16, 8  # results; a wider band multiplies more zeros
 _RAW: Final = "wrap"  # the fastest mode of `take`, and one that does not buffer its result
 
@@ -49,9 +50,11 @@ class Pass(NamedTuple):
         length, count = values.shape[self.axis], self.shape[self.axis]
         outer, inner = prod(self.shape[: self.axis]), prod(self.shape[self.axis + 1 :])
         size = BAND_ALONG_ROWS if inner == 1 else BAND_ACROSS_ROWS
+        taps = len(self.taps.taps)
+        is_slight = taps * outer * size * inner <= blocks.BLOCK // PRODUCTS_IN_A_BLOCK
         if max(length, count) <= 2 * size:
             size = count
-        elif length > len(self.taps.taps) * count or outer * size * inner < SMALLEST_PRODUCT:
+        elif is_slight or length > taps * count:  # or it would read what no tap does
             return False
         rows, results = values.reshape(outer, length, inner), out.reshape(outer, count, inner)
         for into, picks, matrix in self.taps.bands(size):
