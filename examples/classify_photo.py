@@ -115,7 +115,7 @@ def main():
 
     classifier = Classifier(options.model)
     names = classifier.class_names()
-    for path in options.photos or [files("sklearn.datasets.images") / "flower.jpg"]:
+    for path in options.photos or [files("sklearn.datasets.images") / "china.jpg"]:
         try:
             photo = open_photo(path)
         except OSError as error:

@@ -24,7 +24,10 @@ def read_wav(path):
     """One channel at RATE, from -1 to 1."""
     with warnings.catch_warnings():  # recorders add chunks of their own
         warnings.filterwarnings("ignore", "Chunk .* not understood", wavfile.WavFileWarning)
-        rate, stored = wavfile.read(path)
+        try:
+            rate, stored = wavfile.read(path)
+        except (struct.error, UnboundLocalError):  # as SciPy fails on these
+            raise ValueError("its header is incomplete, or gives it no length") from None
     samples = stored.mean(1, np.float32) if stored.ndim == 2 else stored.astype(np.float32)
     if stored.dtype.kind != "f":  # 24 bits come at the top of 32, and 8 bits have no sign
         samples /= 2 ** (8 * stored.itemsize - 1)
@@ -233,7 +236,7 @@ def main():
     options = parser.parse_args()
     try:
         samples = read_wav(options.file)
-    except (OSError, ValueError, struct.error) as error:
+    except (OSError, ValueError) as error:
         parser.error(f"cannot read {options.file} as a WAV file: {error}")
 
     whisper = Whisper(options.model)

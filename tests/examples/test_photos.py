@@ -107,7 +107,7 @@ def test_photos_of_any_kind_open_upright_in_rgb(tmp_path, suffix, image, options
 def test_the_command(monkeypatch, capsys, tmp_path):
     monkeypatch.setattr(sys, "argv", ["classify_photo"])
     classify_photo.main()
-    assert "daisy" in capsys.readouterr().out
+    assert "palace" in capsys.readouterr().out
 
     (tmp_path / "notes.jpg").write_text("not a photo")
     monkeypatch.setattr(sys, "argv", ["classify_photo", str(tmp_path / "notes.jpg")])

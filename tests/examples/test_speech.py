@@ -115,7 +115,8 @@ def test_the_command(monkeypatch, capsys, tmp_path):
     transcribe.main()
     assert len(capsys.readouterr().out.splitlines()) == 1  # and none for the second, silent piece
 
-    for content, message in [(b"ID3 music", "File format"), (b"RIFF", "as a WAV file")]:
+    unfinished = b"RIFF\0\0\0\0" + path.read_bytes()[8:]
+    for content, message in [(b"ID3.", "File format"), (b"RIFF", "header"), (unfinished, "header")]:
         path.write_bytes(content)
         with pytest.raises(SystemExit):
             transcribe.main()
