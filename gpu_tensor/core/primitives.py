@@ -56,17 +56,17 @@ class Primitive:
     @property
     def is_complex(self) -> bool:
         """Whether the result or an operand is."""
-        for each in (self.results[0], *self.operands):
-            if each.dtype.is_complex if isinstance(each, Spec) else each is complex:
+        for each in self.tensors:
+            if each.dtype.is_complex:
                 return True
-        return False
+        return self.result.dtype.is_complex or complex in self.operands
 
     @property
     def has_float8(self) -> bool:
-        for each in (self.results[0], *self.operands):
-            if isinstance(each, Spec) and each.dtype.is_float8:
+        for each in self.tensors:
+            if each.dtype.is_float8:
                 return True
-        return False
+        return self.result.dtype.is_float8
 
 
 @dataclass(frozen=True)

@@ -154,19 +154,20 @@ class CudaBackend:
                     return kernel(*given)
             stream = cupy_api.current_stream(index)
             values = [*given]
-            address_bits = 0
+            address_bits = 0  # our pools' blocks are aligned, and an offset is cheaper to test
             for slot in tensor_slots:
                 tensor = given[slot]
-                values[slot] = address = tensor._array
-                address_bits |= address
-                if tensor._storage.stream is not stream:
+                values[slot] = tensor._array
+                address_bits |= tensor._offset
+                if tensor._storage.stream is not stream:  # as for all borrowed memory
+                    address_bits |= tensor._array
                     sharing_of(tensor._storage, index).admit(stream, writes=slot < written)
             if numbers:  # even an empty loop takes a hundredth of a call's time
                 for slot, convert in numbers:
                     values[slot] = convert(given[slot])
 
             key = alignments_of(values, tensor_slots) if address_bits % VECTOR_BYTES else ()
-            run, can_fault = runners.get(key) or add_runner(key)
+            run, can_fault = runners[key] if key in runners else add_runner(key)
             if not (can_fault or journal or damaged):
                 return run(values, stream)
             damages = []
