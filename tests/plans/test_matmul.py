@@ -7,8 +7,9 @@ import pytest
 import gpu_tensor as gt
 from gpu_tensor.backends.cuda.checks.matmul import CASES
 from gpu_tensor.backends.cuda.codegen import nvrtc
-from gpu_tensor.backends.cuda.codegen.plan import ceil_div
+from gpu_tensor.backends.cuda.codegen.plan import Argument, ceil_div
 from gpu_tensor.backends.cuda.codegen.source import entry_of
+from gpu_tensor.backends.cuda.planners import matmul
 from gpu_tensor.backends.cuda.planners.matmul import registers, tiled
 from gpu_tensor.backends.cuda.planners.matmul.variants import STATIC_SHARED_BYTES, Loading
 from gpu_tensor.backends.cuda.tuning.products import Shape, problem_on
@@ -175,3 +176,19 @@ def test_check_has_a_case_for_each_tile_size():
         return name.removeprefix("matmul_").replace("bf16", "f16")
 
     assert {shape(case.kernel) for case in CASES} == set(map(shape, tiled.CANDIDATES))
+
+
+@pytest.mark.parametrize("gpu", [T4, H100])
+@pytest.mark.parametrize("dtype", [gt.float32, gt.float16])
+def test_a_linear_layer_that_shares_its_choices_gets_the_launches_of_its_own_size(gpu, dtype):
+    weights = [dense(shape, dtype) for shape in ((768, 2304), (8192, 128))]
+    weights.append(dense((1003, 77), dtype).viewed((77, 1003), (1, 77)))
+    arguments, counts = [Argument() for _ in range(4)], set()
+    for weight, rows in product(weights, [(33,), (64,), (65,), (3, 41), (700,), (5, 1, 1999)]):
+        depth, columns = weight.shape
+        operands = dense((*rows, depth), dtype), weight, dense((columns,), dtype)
+        work = Matmul("addmm", (dense((*rows, columns), dtype),), operands, 0.5, 2)
+        launches = matmul.plan(work, arguments, gpu)
+        assert launches == matmul.plan_kernels(work, arguments, gpu)
+        counts.add(len(launches))
+    assert counts == {1, 2}  # with and without split-K

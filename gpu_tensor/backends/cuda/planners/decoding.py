@@ -7,6 +7,7 @@ could is tried. A wrong guess costs a compile on another thread, once, and chang
 from collections.abc import Container, Iterator
 from dataclasses import replace
 
+from gpu_tensor.backends.cuda.planners.matmul.linear import layer_of
 from gpu_tensor.backends.cuda.planners.matmul.skinny_tiles import MOST_NARROW_LINES
 from gpu_tensor.base import Spec
 from gpu_tensor.core.primitives import Attention, Gather, Map, Matmul, Primitive, Reduce, Softmax
@@ -59,8 +60,6 @@ def on_a_longer_prompt(work: Primitive) -> Iterator[Primitive]:
     """For a linear layer on a few rows: the same on the most that a skinny kernel takes."""
     if not isinstance(work, Matmul):
         return
-    left, weight, *bias = work.tensors
-    is_linear = weight.rank == 2 and left.is_contiguous and all(each.rank == 1 for each in bias)
-    if is_linear and 1 < left.numel // weight.shape[0] < MOST_NARROW_LINES:
-        longer, result = (left.viewed((MOST_NARROW_LINES, n), (n, 1)) for n in weight.shape)
-        yield replace(work, results=(result,), operands=(longer, weight, *bias))
+    layer, rows = layer_of(work)
+    if layer and 1 < rows < MOST_NARROW_LINES:
+        yield layer.on(MOST_NARROW_LINES)

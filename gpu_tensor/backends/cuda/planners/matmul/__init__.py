@@ -1,10 +1,19 @@
 """Plans matrix products: tiny matrices, then skinny ones, and cuBLAS or tiles for all the rest."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from gpu_tensor.backends.cuda.codegen.plan import Argument, Gpu, Launch, LibraryCall, Plan
-from gpu_tensor.backends.cuda.planners.matmul import cublas, hopper, skinny, tiled, tiny, tuned
+from gpu_tensor.backends.cuda.planners.matmul import (
+    cublas,
+    hopper,
+    linear,
+    skinny,
+    tiled,
+    tiny,
+    tuned,
+)
 from gpu_tensor.backends.cuda.planners.matmul.problem import Candidate, Problem, problem_of
+from gpu_tensor.core.caching import planned_untyped
 from gpu_tensor.core.primitives import Matmul
 
 CANDIDATES: dict[str, Candidate] = {**hopper.CANDIDATES, **tiled.CANDIDATES}
@@ -31,7 +40,26 @@ def plan_kernels(work: Matmul, arguments: Sequence[Argument], gpu: Gpu) -> list[
 
 
 def plan(work: Matmul, arguments: Sequence[Argument], gpu: Gpu) -> Plan:
+    layer, rows = linear.layer_of(work)
+    if layer and rows > tiled.SIZE_GRAIN:
+        most_rows = rows + -rows % tiled.SIZE_GRAIN
+        if planner := _tiled_planner(layer, most_rows, tuple(arguments), gpu):
+            return planner(rows)
+    return _plan(problem_of(work, work.product(), arguments, gpu))
+
+
+@planned_untyped
+def _tiled_planner(
+    layer: linear.Layer, most_rows: int, arguments: tuple[Argument, ...], gpu: Gpu
+) -> Callable[[int], list[Launch]] | None:
+    """None unless the default tiles are what would run on `most_rows`."""
+    work = layer.on(most_rows)
     problem = problem_of(work, work.product(), arguments, gpu)
+    return linear.tiled_planner(problem) if _plan(problem) == tiled.plan(problem) else None
+
+
+def _plan(problem: Problem) -> Plan:
+    work = problem.work
     if work.library == "gpu_tensor":
         return _kernels(problem)
     if work.library != "default":

@@ -26,7 +26,6 @@ from gpu_tensor.backends.cuda.planners.matmul.problem import (
     Problem,
     acc_dtype_of,
 )
-from gpu_tensor.core.caching import planned
 from gpu_tensor.dtypes import dtype
 
 REDUCE_THREADS = 256
@@ -64,7 +63,6 @@ def result_output(problem: Problem) -> Output:
     )
 
 
-@planned  # the same for any number of rows
 def strided_output(
     result: Argument,
     bias: Argument | None,

@@ -163,10 +163,14 @@ CANDIDATES = {
 }
 
 
-def default(problem: Problem) -> Candidate:
+def default_choice(problem: Problem) -> Choice:
     choice = _choice(None, problem)
     assert choice is not None  # the smallest tiles of FMA serve everything
-    return CANDIDATES[choice.variant.tiling.name]
+    return choice
+
+
+def default(problem: Problem) -> Candidate:
+    return CANDIDATES[default_choice(problem).variant.tiling.name]
 
 
 def plan(problem: Problem) -> list[Launch]:
