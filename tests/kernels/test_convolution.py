@@ -246,3 +246,12 @@ def test_offsets_past_32_bits(card, kernels, weight, given):
 def test_windows_whose_bounds_need_64_bits(card):
     options = Options(padding=200, dilation=199, tiling=SMALL)
     check(card, "pack 64x64x64", options, draw(card, (2, 8, 5, 5)), draw(card, (24, 8, 3, 3)))
+
+
+@pytest.mark.simulator
+def test_a_1x1_convolution_may_go_to_cublas(cublas):
+    source, weight = (gt.ones(shape, device="cuda") for shape in ((2, 64, 16, 32), (96, 64, 1, 1)))
+    with gt.profile() as profile:
+        result = gt.conv2d(source, weight)
+    assert (exact(result) == 64).all()
+    assert "cublas" in str(profile).lower()

@@ -126,3 +126,12 @@ def test_offsets_are_as_wide_as_they_must_be(source, weight, given, is_wide, gpu
 def test_windows_too_wide_for_any_bounds_are_direct():
     work = work_of((1, 64, 8, 8), (64, 64, 3, 3), padding=2**16, dilation=2**16)
     assert "direct" in main_launch(work).name
+
+
+@pytest.mark.parametrize("results", [1, 64])
+def test_the_strides_of_axes_of_size_1_do_not_matter(results):
+    source = dense((1,)).viewed((1, 1, 9, 9), (2**40, 2**40, 9, 1))
+    weight = dense((1,)).viewed((results, 1, 1, 3), (3, 2**40, 2**40, 1))
+    for launch in launches_of(primitive_of(Options(padding=1), source, weight)):
+        assert "i64" not in launch.call.text
+        entry_of(launch).packing.pack(*launch.call.values)

@@ -9,6 +9,7 @@ from gpu_tensor import layout
 from gpu_tensor.backends.cuda.codegen import functors
 from gpu_tensor.backends.cuda.codegen.functors import Index
 from gpu_tensor.backends.cuda.codegen.plan import Argument, Gpu, ceil_div
+from gpu_tensor.base import Spec
 from gpu_tensor.core.primitives import Convolution
 from gpu_tensor.layout import Ints
 
@@ -70,7 +71,7 @@ def _forward_axis(sizes: Ints, steps: Ints, strides: Ints) -> SpatialAxis:
             1,
             input_stride * stride,
         )
-    strides = input_stride * (size > 1), weight_stride * (taps > 1), result_stride
+    strides = input_stride * (size > 1), weight_stride, result_stride
     fields = size, positions, taps, stride, padding, dilation, *strides
     return SpatialAxis._make((*fields, Placement(positions), 1, 1, 0))
 
@@ -89,7 +90,7 @@ def _transposed_axis(sizes: Ints, steps: Ints, strides: Ints) -> SpatialAxis:
         taps=taps,
         padding=(taps - 1) * step - first,
         dilation=step if taps > 1 else 1,
-        input_stride=input_stride * (size > 1),
+        input_stride=input_stride,
         weight_stride=-period * weight_stride * (taps > 1),
         result_stride=result_stride,
         placement=Placement(result_size, stride, dilation, padding - first * stride),
@@ -97,6 +98,11 @@ def _transposed_axis(sizes: Ints, steps: Ints, strides: Ints) -> SpatialAxis:
         full_phases=all_taps - (taps - 1) * period,
         phase_stride=weight_stride * (phases > 1),
     )
+
+
+def _used_strides(spec: Spec) -> list[int]:
+    """That of an axis of size 1 may be anything, and must not count against alignment or range."""
+    return [stride * (size > 1) for size, stride in zip(spec.shape, spec.strides, strict=True)]
 
 
 class Input(NamedTuple):
@@ -146,7 +152,7 @@ class Problem:
 
     @property
     def bias_stride(self) -> int:
-        return self.work.bias.strides[0] if self.work.bias else 0
+        return _used_strides(self.work.bias)[0] if self.work.bias else 0
 
 
 def problem_of(work: Convolution, arguments: Sequence[Argument], gpu: Gpu) -> Problem:
@@ -156,13 +162,14 @@ def problem_of(work: Convolution, arguments: Sequence[Argument], gpu: Gpu) -> Pr
     has_channels_last = all_results > 1 and (result.strides[1] == 1 or prod(sizes) == 1)
     order = (0, *range(2, result.rank), 1) if has_channels_last else None
     result_strides = layout.dense_strides(result.shape, order)
+    source_strides, weight_strides = _used_strides(source), _used_strides(weight)
 
     axes = list(
         map(
             _transposed_axis if work.is_transposed else _forward_axis,
             zip(source.shape[2:], weight.shape[2:], sizes, strict=True),
             zip(work.stride, work.padding, work.dilation, strict=True),
-            zip(source.strides[2:], weight.strides[2:], result_strides[2:], strict=True),
+            zip(source_strides[2:], weight_strides[2:], result_strides[2:], strict=True),
         )
     )
     # Kernels work out offsets of padding and of absent taps too, though they do not use them.
@@ -178,13 +185,12 @@ def problem_of(work: Convolution, arguments: Sequence[Argument], gpu: Gpu) -> Pr
     largest = max(largest, covered, input_extent, weight_extent)
     index = functors.index_type((result, *work.tensors), largest)
 
-    (image_stride, channel_stride), (outer, inner) = source.strides[:2], weight.strides[:2]
+    (image_stride, channel_stride), (outer, inner) = source_strides[:2], weight_strides[:2]
     several = groups > 1
-    input_strides = image_stride * (images > 1), channel_stride * channels * several, channel_stride
     if work.is_transposed:
-        weight_strides = outer * channels * several, inner, outer
+        weight_steps = outer * channels * several, inner, outer
     else:
-        weight_strides = outer * result_channels * several, outer, inner
+        weight_steps = outer * result_channels * several, outer, inner
     return Problem(
         work,
         gpu,
@@ -194,8 +200,8 @@ def problem_of(work: Convolution, arguments: Sequence[Argument], gpu: Gpu) -> Pr
         channels,
         result_channels,
         axes,
-        Input(arguments[1], *input_strides),
-        Weight(arguments[2], *weight_strides),
+        Input(arguments[1], image_stride, channel_stride * channels * several, channel_stride),
+        Weight(arguments[2], *weight_steps),
         arguments[3] if work.bias else None,
         arguments[0],
         has_channels_last,
