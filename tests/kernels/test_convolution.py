@@ -81,7 +81,7 @@ def _tilings_without_a_case():
     """bfloat16 goes by float16, as the two differ in one instruction."""
     named = {case.kernel.removeprefix("convolution_").replace("bf16_", "f16_") for case in CASES}
     tilings = [budget.tiling for budget in BUDGETS if budget.tiling.gemm.name != "bf16"]
-    return [tiling for tiling in tilings if tiling.name not in named | {SMALL}]
+    return [tiling for tiling in tilings if tiling.name not in named]
 
 
 @pytest.mark.parametrize("tiling", _tilings_without_a_case(), ids=lambda tiling: tiling.name)
@@ -90,7 +90,7 @@ def test_a_tiling_is_right_at_its_edges_and_does_not_spill(card, tiling):
         each for each in (gt.float32, gt.float64, gt.float16) if each in tiling.gemm.dtypes
     )
     positions, channels, _ = tiling.tile
-    options = Options(padding=1, tiling=tiling.name, has_channels_last=positions == 96)
+    options = Options(padding=1, tiling=tiling.name)
     operands = drawn(card, (2, 10, 4, positions // 8 + 1), (channels + 8, 10, 3, 3), options, dtype)
     check(card, f"pack {tiling.name}", options, *operands)
     if card.is_simulated:

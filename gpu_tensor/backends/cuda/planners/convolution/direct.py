@@ -21,8 +21,8 @@ THREADS = 128
 LONGEST_PLAIN_SUM = 4096
 WIDEST = 4  # channels or neighbours across, unless the channels are a vector
 # Registers, and the length of the unrolled code, limit a thread's work.
-MOST_SUMS, MOST_WINDOW_BYTES, MOST_UNROLLED_PRODUCTS = 32, 320, 1024
-LONGEST_STRIP, LONGEST_REACH = 8, 32
+MOST_SUMS, MOST_WINDOW_BYTES, MOST_UNROLLED_PRODUCTS = 32, 400, 1024
+LONGEST_STRIP, LONGEST_REACH, MANY_WEIGHTS = 8, 32, 64
 
 _UNIT = SpatialAxis()
 
@@ -37,12 +37,17 @@ class ThreadTile(NamedTuple):
     across: SpatialAxis = _UNIT
     run: int = 1  # the length of the strip across
 
+    @property
+    def resident_blocks(self) -> int:
+        """As many as leave it the registers it needs. Left to itself, the compiler spills."""
+        return 2 if self.width * self.down.taps * self.across.taps > MANY_WEIGHTS else 3
+
     def fits(self, itemsize: int) -> bool:
         down, across = self.down, self.across
         rows = (self.length - 1) * down.stride + down.reach
-        columns = -across.padding % self.run + (self.run - 1) * across.stride + across.reach
+        columns = (self.run - 1) * across.stride + across.reach
         sums = self.width * self.length * self.run
-        loaded = ceil_div(columns, self.run) * max(4, self.run * self.lanes * itemsize)
+        loaded = columns * max(4, self.lanes * itemsize)
         return (
             sums * max(4, itemsize) <= 4 * MOST_SUMS
             and rows * loaded <= MOST_WINDOW_BYTES
@@ -141,14 +146,8 @@ def _tensors(problem: Problem, tile: ThreadTile) -> list[Code]:
         return "packed" if stride == 1 and aligned >= tile.width > 1 else "strided"
 
     aligned = _input_alignment(problem, *[axis.input_stride for axis in problem.axes])
-    reading = access(source.group_stride, aligned if tile.lanes > 1 else 0)
-    input_code = functors.load(
-        source.argument,
-        element,
-        "packed" if tile.run > 1 else reading,
-        index,
-        (source.group_stride,),
-    )
+    reading: Access = "packed" if tile.run > 1 else access(source.group_stride, aligned)
+    input_code = functors.load(source.argument, element, reading, index, (source.group_stride,))
 
     others = [stride for a in problem.axes for stride in (a.weight_stride, a.phase_stride)]
     stride = weight.group_stride
@@ -158,16 +157,15 @@ def _tensors(problem: Problem, tile: ThreadTile) -> list[Code]:
     aligned = functors.packed_width(weight.argument, element, (*others, 1))
     weight_code = functors.load(weight.argument, element, access(stride, aligned), index, (stride,))
 
-    bias_code = invoke("constant", "-0.0f")  # adding which takes no instruction
+    bias_code = invoke("constant", "-0.0f")  # unlike 0, it takes no instruction to add
     if problem.bias:
         stride, aligned = problem.bias_stride, problem.bias.alignment // element.itemsize
         bias_code = functors.load(problem.bias, element, access(stride, aligned), index, (stride,))
 
     stride = problem.result_strides[1]
-    writing = access(stride, problem.result.alignment // element.itemsize)
-    result_code = functors.store(
-        problem.result, element, "packed" if tile.run > 1 else writing, index, (stride,)
-    )
+    aligned = problem.result.alignment // element.itemsize
+    writing: Access = "packed" if tile.run > 1 else access(stride, aligned)
+    result_code = functors.store(problem.result, element, writing, index, (stride,))
     return [input_code, weight_code, bias_code, result_code]
 
 
@@ -195,4 +193,13 @@ def plan(problem: Problem) -> list[Launch]:
         *_tensors(problem, tile),
     )
     name, grid = f"convolution_direct_{element.name}", (ceil_div(threads, THREADS),)
-    return [Launch(name, ("convolution_direct.cu",), call, grid, THREADS)]
+    return [
+        Launch(
+            name,
+            ("convolution_direct.cu",),
+            call,
+            grid,
+            THREADS,
+            resident_blocks=tile.resident_blocks,
+        )
+    ]
