@@ -59,7 +59,6 @@ _CHANGES: dict[Operator, dict[str, Any]] = {
     operators.OVER_SHRUNK: {
         "numpy": lambda a, b, c: quotient(a, b) * c.real,
         "c": "scaled(a / b, c.re)",
-        "takes_out": False,
     },
     operators.CUBE: {"numpy": lambda a: power(a, np.array(3, a.dtype)), "c": "pow(a, {3, 0})"},
     operators.NAN_TO_NUM: {
@@ -78,4 +77,7 @@ _CHANGES: dict[Operator, dict[str, Any]] = {
 }
 
 # What takes a real operator's place when an operand is complex.
-FORMS = {real: replace(real, kinds=COMPLEX, **changes) for real, changes in _CHANGES.items()}
+FORMS = {
+    real: replace(real, kinds=COMPLEX, takes_out=False, **changes)
+    for real, changes in _CHANGES.items()
+}

@@ -14,8 +14,9 @@ from gpu_tensor.core.numpy_math import (
     Array,
     chained,
     clamp,
+    gated_by_sigmoid,
     relu,
-    sigmoid_denominator,
+    scratch_in,
     unexpanded,
     where,
 )
@@ -31,9 +32,10 @@ def _of_floats(name: str, numpy: Callable[..., Any], c: str) -> Operator:
 
 def _leaky_relu(a: Array, slope: Array, out: Array | None = None) -> Any:
     slopes = unexpanded(slope).ravel().tolist() if slope.ndim else [slope.item()]
+    scaled = np.multiply(a, slope, scratch_in(out, a))
     if all(0 < each <= 1 for each in slopes):
-        return np.maximum(a, a * slope, out=out)
-    return np.positive(where(a > 0, a, a * slope), out=out)
+        return np.maximum(a, scaled, out=out)
+    return where(a > 0, a, scaled, out)
 
 
 def _elu(a: Array, alpha: Array, rate: Array, scale: Array, out: Array | None = None) -> Any:
@@ -57,7 +59,8 @@ def _mish(a: Array, out: Array | None = None) -> Any:
 
 
 def _hardsigmoid(a: Array, out: Array | None = None) -> Any:
-    return np.multiply(clamp(a + _THREE, _ZERO, _SIX), 1 / 6, out=out)
+    scratch = scratch_in(out)
+    return np.multiply(clamp(np.add(a, _THREE, scratch), _ZERO, _SIX, scratch), 1 / 6, out=out)
 
 
 _HARDSIGMOID = "minimum(maximum(a + 3, decltype(a)(0)), decltype(a)(6)) * decltype(a)(1.0 / 6)"
@@ -69,19 +72,15 @@ MISH = _of_floats("mish", _mish, "a / (1 + 2 / (exp(a) * (exp(a) + 2)))")
 HARDSIGMOID = _of_floats("hardsigmoid", _hardsigmoid, _HARDSIGMOID)
 HARDSWISH = _of_floats(
     "hardswish",
-    lambda a, out=None: np.multiply(a, _hardsigmoid(a), out=out),
+    lambda a, out=None: np.multiply(a, _hardsigmoid(a, scratch_in(out, a)), out=out),
     f"a * ({_HARDSIGMOID})",
 )
 SOFTSHRINK = _of_floats(
     "softshrink",
-    lambda a, b, out=None: np.subtract(a, clamp(a, -b, b), out=out),
+    lambda a, b, out=None: np.subtract(a, clamp(a, -b, b, scratch_in(out, a)), out=out),
     "a - minimum(maximum(a, -b), b)",
 )
-GLU = _of_floats(
-    "glu",
-    lambda a, b, out=None: np.divide(a, sigmoid_denominator(b), out=out),
-    "a / (1 + exp(-b))",
-)
+GLU = _of_floats("glu", gated_by_sigmoid, "a / (1 + exp(-b))")
 HARDSHRINK = _of_floats(
     "hardshrink",
     lambda a, b, out=None: np.add(a * (np.abs(a) > b), _ZERO, out=out),  # the sum makes -0 into 0
@@ -90,7 +89,12 @@ HARDSHRINK = _of_floats(
 SOFTSIGN = Operator("softsign", FLOAT, lambda a: a / (np.abs(a) + 1), "a / (fabs(a) + 1)")
 TANHSHRINK = Operator("tanhshrink", FLOAT, lambda a: a - np.tanh(a), "a - tanh(a)")
 THRESHOLD = Operator(
-    "threshold", SAME, lambda a, b, c: where(a <= b, c, a), "a <= b ? c : a", NUMBERS
+    "threshold",
+    SAME,
+    lambda a, b, c, out=None: where(~(a <= b), a, c, out),
+    "a <= b ? c : a",
+    NUMBERS,
+    takes_out=True,
 )
 
 # Value a, the flag b that keeps it, and the scale c. As in PyTorch, a dropped NaN stays NaN.

@@ -1,4 +1,7 @@
-"""Elementwise functions on NumPy arrays that NumPy lacks, or defines otherwise than PyTorch."""
+"""Elementwise functions on NumPy arrays that NumPy lacks, or defines otherwise than PyTorch.
+
+Where a function takes `out`, that may be one of its operands.
+"""
 
 import math
 from collections.abc import Callable
@@ -12,7 +15,8 @@ Array = np.ndarray[Any, Any]
 _WORTH_PASSES = 1 << 12  # for fewer elements, one slow call beats several fast ones
 _FEW = 16  # values that Python looks at sooner than NumPy does
 _COARSE = {4: 2.0**24, 8: 2.0**53}  # by item size: from here, floats are 2 or more apart
-_ONE = np.ones((), np.float32)  # an array reaches a ufunc sooner than a number does
+# An array reaches a ufunc sooner than a number does.
+_ZERO, _HALF, _ONE, _TWO, _INF = (np.array(each, np.float32) for each in (0, 0.5, 1, 2, np.inf))
 
 
 def unexpanded(array: Array) -> Array:
@@ -20,6 +24,23 @@ def unexpanded(array: Array) -> Array:
     if 0 not in array.strides:
         return array
     return array[tuple([slice(None if stride else 1) for stride in array.strides])]
+
+
+def scratch_in(out: Array | None, *operands: Array) -> Array | None:
+    """`out`, if steps can go there while the operands are still needed, and that saves time."""
+    if out is None or out.size < _WORTH_PASSES or not out.flags.forc:
+        return None
+    return None if any(np.may_share_memory(out, each) for each in operands) else out
+
+
+def _in_place(ufunc: np.ufunc, a: Any) -> Any:
+    return ufunc(a, a if a.ndim else None)  # a step on 0-d arrays gives a scalar
+
+
+def _stored(values: Any, out: Array | None) -> Any:
+    if out is not None and out is not values:
+        out[...] = values
+    return values
 
 
 def is_moderate(a: Any) -> bool:
@@ -62,42 +83,60 @@ def power(base: Array, exponent: Array) -> Any:
     return np.where(is_negative & (np.abs(base) != 1), 0, whole)
 
 
-def where(condition: Array, a: Array, b: Array) -> Any:
+def cube(a: Array, out: Array | None = None) -> Any:
+    return np.multiply(np.square(a, scratch_in(out, a)), a, out)
+
+
+def reciprocal(a: Array, out: Array | None = None) -> Any:
+    return np.divide(_ONE, a, out)  # twice as fast as np.reciprocal
+
+
+def rsqrt(a: Array, out: Array | None = None) -> Any:
+    return np.divide(_ONE, np.sqrt(a, out), out)
+
+
+def where(condition: Array, a: Array, b: Array, out: Array | None = None) -> Any:
     """np.where without its branch, which a ragged mask mispredicts half of the time."""
     if condition.size < _WORTH_PASSES or a.dtype != b.dtype or a.itemsize > 8:
-        return np.where(condition, a, b)
+        return _stored(np.where(condition, a, b), out)
     bits = f"i{a.itemsize}"
-    chosen = (a.view(bits) ^ b.view(bits)) * condition
-    chosen ^= b.view(bits)
-    return chosen.view(a.dtype)
+    written = None if out is None else out.view(bits)
+    if not b.ndim and not b.view(bits):
+        return np.multiply(a.view(bits), condition, written).view(a.dtype)
+    changes = a.view(bits) ^ b.view(bits)
+    changes = np.multiply(changes, condition, changes if changes.shape == condition.shape else None)
+    return np.bitwise_xor(changes, b.view(bits), changes if out is None else written).view(a.dtype)
 
 
-def nan_to_num(a: Array, nan: Array, high: Array, low: Array) -> Any:
-    is_finite = np.isfinite(a)
-    if np.count_nonzero(is_finite) == a.size:
-        return a
-    return where(is_finite, a, where(a > 0, high, where(a < 0, low, nan)))
+def nan_to_num(a: Array, nan: Array, high: Array, low: Array, out: Array | None = None) -> Any:
+    if np.count_nonzero(np.isinf(a)):
+        return where(np.isfinite(a), a, where(a > 0, high, where(a < 0, low, nan)), out)
+    return where(a == a, a, nan, out)
 
 
-def lerp(start: Array, end: Array, weight: Array) -> Any:
+def lerp(start: Array, end: Array, weight: Array, out: Array | None = None) -> Any:
     """As `interpolated` in kernels/common/math.cuh."""
-    value = _from_nearer_end(start, end, weight)
+    value = _from_nearer_end(start, end, weight, scratch_in(out, start, end, weight))
     if is_moderate(value):
-        return value
+        return _stored(value, out)
     halved = 2 * _from_nearer_end(start / 2, end / 2, weight)
     weighted = start * (1 - weight) + end * weight
     limit = np.where((weight == 0) | (start == end), start, np.where(weight == 1, end, weighted))
     is_settled = np.isfinite(value) | np.isnan(start) | np.isnan(end) | ~np.isfinite(weight)
-    return np.where(is_settled, value, np.where(np.isinf(start) | np.isinf(end), limit, halved))
+    mended = np.where(np.isinf(start) | np.isinf(end), limit, halved)
+    return _stored(np.where(is_settled, value, mended), out)
 
 
-def _from_nearer_end(start: Array, end: Array, weight: Array) -> Any:
-    if weight.ndim == 0 and abs(weight.item()) < 0.5:
-        return start + weight * (end - start)
-    if weight.ndim == 0:
-        return end + (weight - 1) * (end - start)
-    is_near = np.abs(weight) < 0.5
-    return where(is_near, start, end) + (weight - ~is_near) * (end - start)
+def _from_nearer_end(start: Array, end: Array, weight: Array, scratch: Array | None = None) -> Any:
+    value = np.subtract(end, start, scratch)
+    if weight.ndim:
+        is_near = np.abs(weight) < 0.5
+        steps = np.multiply(weight - ~is_near, value, scratch)
+        return np.add(where(is_near, start, end), steps, scratch)
+    is_near = abs(weight.item()) < 0.5
+    value *= weight if is_near else weight - 1
+    value += start if is_near else end
+    return value
 
 
 def decimal_rounding(to_units: np.ufunc, back: np.ufunc) -> Callable[..., Any]:
@@ -199,6 +238,10 @@ def floored_quotient(a: Array, b: Array) -> Any:
 
 
 def remainder(a: Array, b: Array) -> Any:
+    if a.dtype.kind != "f" and a.size >= _WORTH_PASSES and not b.ndim:
+        multiple = a // b  # vectorised for one divisor, as the remainder is not
+        multiple *= b
+        return np.subtract(a, multiple, multiple)
     quotient = _whole_quotient(a, b, np.floor)
     return np.remainder(a, b) if quotient is None else (a - quotient * b).astype(np.float32)
 
@@ -210,30 +253,70 @@ def truncated_remainder(a: Array, b: Array) -> Any:
     return np.copysign((a - quotient * b).astype(np.float32), a)
 
 
-def sigmoid_denominator(a: Array) -> Any:
-    value = np.exp(np.negative(a))
-    value += _ONE
+@cache
+def _has_fast_expm1() -> bool:
+    """Where NumPy vectorises it at all, it is a third faster than `exp`."""
+    loops = np.lib.introspect.opt_func_info("^expm1$", "float32").get("expm1", {})
+    return any(not loop["current"].startswith("baseline") for loop in loops.values())
+
+
+def sigmoid_denominator(a: Array, scratch: Array | None = None) -> Any:
+    """1 + exp(-a)"""
+    is_less_one = _has_fast_expm1()
+    value = _in_place(np.expm1 if is_less_one else np.exp, np.negative(a, scratch))
+    value += _TWO if is_less_one else _ONE
     return value
 
 
-def sigmoid(a: Array) -> Any:
-    return _ONE / sigmoid_denominator(a)
+def sigmoid(a: Array, out: Array | None = None) -> Any:
+    return np.divide(_ONE, sigmoid_denominator(a, scratch_in(out)), out)
 
 
-def silu(a: Array) -> Any:
-    return a / sigmoid_denominator(a)
+def gated_by_sigmoid(a: Array, gate: Array, out: Array | None = None) -> Any:
+    return np.divide(a, sigmoid_denominator(gate, scratch_in(out, a)), out)
 
 
-def clamp(a: Array, low: Array, high: Array) -> Any:
+def silu(a: Array, out: Array | None = None) -> Any:
+    return gated_by_sigmoid(a, a, out)
+
+
+def softplus(a: Array, beta: Array, threshold: Array, out: Array | None = None) -> Any:
+    is_scaled = beta.item() != 1
+    scaled = a * beta if is_scaled else a
+    is_linear = scaled > threshold
+    value = _in_place(np.log1p, np.exp(scaled, scratch_in(out, a)))
+    if is_scaled:
+        value /= beta
+    return where(is_linear, a, value, out) if np.count_nonzero(is_linear) else _stored(value, out)
+
+
+def clamp(a: Array, low: Array, high: Array, out: Array | None = None) -> Any:
     if a.size < _WORTH_PASSES or low.ndim or high.ndim:
-        return np.minimum(np.maximum(a, low), high)
-    return a.clip(low, high)  # vectorised for two numbers, as maximum is not for one
+        return np.minimum(np.maximum(a, low), high, out=out)
+    return a.clip(low, high, out)  # vectorised for two numbers, as maximum is not for one
+
+
+def at_least(a: Array, low: Array, out: Array | None = None) -> Any:
+    if a.size < _WORTH_PASSES or a.dtype.kind != "f":
+        return np.maximum(a, low, out=out)
+    return a.clip(low, _INF, out)
+
+
+def at_most(a: Array, high: Array, out: Array | None = None) -> Any:
+    if a.size < _WORTH_PASSES or a.dtype.kind != "f":
+        return np.minimum(a, high, out=out)
+    return a.clip(-_INF, high, out)
+
+
+# What is faster than a ufunc when the second operand is one number.
+WITH_NUMBER: dict[Callable[..., Any], Callable[..., Any]] = {
+    np.maximum: at_least,
+    np.minimum: at_most,
+}
 
 
 def relu(a: Array, out: Array | None = None) -> Any:
-    if a.size < _WORTH_PASSES or a.dtype.kind != "f":
-        return np.maximum(a, 0, out=out)
-    return a.clip(0, np.inf, out=out)
+    return at_least(a, _ZERO, out) if a.dtype.kind == "f" else np.maximum(a, 0, out=out)
 
 
 # erf(x) = tanh(x + x * P(x * x)), highest power first: a minimax fit of the relative error on
@@ -243,29 +326,26 @@ _ERF_FIT = (
     -6.14625093e-04, -1.95433554e-04, 1.02769897e-01, 1.28379246e-01,
 )  # fmt: skip
 _ERF_TERMS = [np.array(each, np.float32) for each in _ERF_FIT]
-# The same for erf(x / sqrt(2)) = tanh(x * P(x * x)).
-_GELU_TERMS = [
-    np.array((each + (power == 0)) * 0.5 ** (power + 0.5), np.float32)
-    for power, each in zip(range(7, -1, -1), _ERF_FIT, strict=True)
-]
+# erf(x / sqrt(2)) = tanh(x * P(x * x)) within 3e-8. GELU adds 1, so it needs no relative accuracy.
+_GELU_FIT = (
+    1.75625157e-09, -1.32265997e-07, 3.96477471e-06, -5.53063420e-05,
+    -3.25946627e-05, 3.63330843e-02, 7.97884942e-01,
+)  # fmt: skip
+_GELU_TERMS = [np.array(each, np.float32) for each in _GELU_FIT]
 _GELU_TANH_TERMS = [0.044715 * math.sqrt(2 / math.pi), math.sqrt(2 / math.pi)]
 
 _ERF_STEPS, _ERF_LIMIT = 512, 6  # table entries for each unit, and where float64 has reached 1
 
 
-def _odd_polynomial(a: Array, terms: list[Any]) -> Any:
-    square = a * a
-    value = square * terms[0]
+def _odd_polynomial(a: Array, terms: list[Any], scratch: Array | None) -> Any:
+    square = np.square(a)
+    value = np.multiply(square, terms[0], scratch)
     for term in terms[1:-1]:
         value += term
         value *= square
     value += terms[-1]
     value *= a
     return value
-
-
-def _tanh_in_place(a: Any) -> Any:
-    return np.tanh(a, out=a if a.ndim else None)
 
 
 @cache
@@ -278,12 +358,12 @@ def _erf_series() -> list[Array]:
     return series[::-1]
 
 
-def erf(a: Array) -> Any:
+def erf(a: Array, out: Array | None = None) -> Any:
     """Within 3 ulps in float32 and 2 in float64."""
     if a.dtype == np.float32:
-        argument = _odd_polynomial(a, _ERF_TERMS)
+        argument = _odd_polynomial(a, _ERF_TERMS, scratch_in(out, a))
         argument += a
-        return _tanh_in_place(argument)
+        return np.tanh(argument, out)
     offset = a.clip(-_ERF_LIMIT, _ERF_LIMIT)
     point = (offset * _ERF_STEPS).astype(np.intp)  # towards 0, so that no terms cancel
     offset -= point / _ERF_STEPS
@@ -293,25 +373,28 @@ def erf(a: Array) -> Any:
     for coefficients in others:
         value *= offset
         value += coefficients.take(point, mode="clip")
-    return value
+    return _stored(value, out)
 
 
-def _gated(a: Array, gate: Any) -> Any:
-    """a * (1 + gate) / 2, in the gate's memory."""
-    gate += 1
-    gate *= 0.5
-    gate *= a
-    return gate
+def _gated(a: Array, gate: Any, out: Array | None) -> Any:
+    """a * (1 + gate) / 2, which overwrites the gate."""
+    gate += _ONE
+    gate *= _HALF
+    return np.multiply(gate, a, out)
 
 
-def gelu(a: Array) -> Any:
+def _tanh_gated(a: Array, terms: list[Any], out: Array | None) -> Any:
+    return _gated(a, _in_place(np.tanh, _odd_polynomial(a, terms, scratch_in(out, a))), out)
+
+
+def gelu(a: Array, out: Array | None = None) -> Any:
     if a.dtype == np.float32:
-        return _gated(a, _tanh_in_place(_odd_polynomial(a, _GELU_TERMS)))
-    return _gated(a, erf(a * math.sqrt(0.5)))
+        return _tanh_gated(a, _GELU_TERMS, out)
+    return _gated(a, erf(a * math.sqrt(0.5)), out)
 
 
-def gelu_tanh(a: Array) -> Any:
-    return _gated(a, _tanh_in_place(_odd_polynomial(a, _GELU_TANH_TERMS)))
+def gelu_tanh(a: Array, out: Array | None = None) -> Any:
+    return _tanh_gated(a, _GELU_TANH_TERMS, out)
 
 
 def chained(steps: str) -> Callable[..., Any]:

@@ -86,7 +86,9 @@ def _scaling(name: str, factor: float) -> Operator:
 
 # Not widened, so NaNs keep their bits.
 COPY = Operator("copy", SAME, lambda a: a, "stored_a", tuple(Kind))
-WHERE = Operator("where", SAME, numpy_math.where, "a ? b : c", tuple(Kind), conditions=1)
+WHERE = Operator(
+    "where", SAME, numpy_math.where, "a ? b : c", tuple(Kind), conditions=1, takes_out=True
+)
 
 ADD = Operator("add", SAME, np.add, "plus(a, b)")
 ADD_SCALED = Operator("add", SAME, lambda a, b, c: a + b * c, "plus(a, times(b, c))")
@@ -105,7 +107,7 @@ TRUNC_DIVIDE = _division("div", numpy_math.truncated_quotient, "truncated_quotie
 REMAINDER = _division("remainder", numpy_math.remainder, "floored_remainder")
 FMOD = _division("fmod", numpy_math.truncated_remainder, "truncated_remainder")
 POW = Operator("pow", SAME, numpy_math.power, "power(a, b)", NUMBERS)
-CUBE = Operator("pow", SAME, lambda a: a * a * a, "times(times(a, a), a)", NUMBERS)
+CUBE = Operator("pow", SAME, numpy_math.cube, "times(times(a, a), a)", NUMBERS, takes_out=True)
 SQUARE = Operator("square", SAME, np.square, "times(a, a)", NUMBERS)
 NEG = Operator("neg", SAME, np.negative, "negative(a)", NUMBERS)
 ABS = Operator("abs", SAME, np.absolute, "magnitude(a)", NUMBERS)
@@ -114,17 +116,18 @@ MAXIMUM = Operator("maximum", SAME, np.maximum, "maximum(a, b)")
 MINIMUM = Operator("minimum", SAME, np.minimum, "minimum(a, b)")
 FMAX = Operator("fmax", SAME, np.fmax, "a > b || b != b ? a : b")
 FMIN = Operator("fmin", SAME, np.fmin, "a < b || b != b ? a : b")
-CLAMP = Operator("clamp", SAME, numpy_math.clamp, "minimum(maximum(a, b), c)")
+CLAMP = Operator("clamp", SAME, numpy_math.clamp, "minimum(maximum(a, b), c)", takes_out=True)
 RELU = Operator(
     "relu", SAME, numpy_math.relu, "maximum(a, decltype(a)(0))", NUMBERS, takes_out=True
 )
-LERP = Operator("lerp", SAME, numpy_math.lerp, "interpolated(a, b, c)", FLOATS)
+LERP = Operator("lerp", SAME, numpy_math.lerp, "interpolated(a, b, c)", FLOATS, takes_out=True)
 NAN_TO_NUM = Operator(
     "nan_to_num",
     SAME,
     numpy_math.nan_to_num,
     "isfinite(a) ? a : a > 0 ? c : a < 0 ? d : b",
     FLOATS,
+    takes_out=True,
 )
 
 FLOOR = Operator("floor", SAME, np.floor, "floor(a)", FLOATS)
@@ -150,7 +153,7 @@ ROUND_WHOLE = Operator(
 BINADE = Operator("binade", SAME, numpy_math.binade, "binade(a)", FLOATS)
 
 SQRT = _math("sqrt", np.sqrt)
-RSQRT = _math("rsqrt", lambda a: 1 / np.sqrt(a))
+RSQRT = Operator("rsqrt", FLOAT, numpy_math.rsqrt, "rsqrt(a)", takes_out=True)
 EXP = _math("exp", np.exp)
 EXP2 = _math("exp2", np.exp2)
 EXPM1 = _math("expm1", np.expm1)
@@ -172,9 +175,9 @@ ACOSH = _math("acosh", np.arccosh)
 ATANH = _math("atanh", np.arctanh)
 DEG2RAD = _scaling("deg2rad", np.pi / 180)
 RAD2DEG = _scaling("rad2deg", 180 / np.pi)
-ERF = _math("erf", numpy_math.erf)
-RECIPROCAL = Operator("reciprocal", FLOAT, np.reciprocal, "1 / a")
-SIGMOID = Operator("sigmoid", FLOAT, numpy_math.sigmoid, "1 / (1 + exp(-a))")
+ERF = Operator("erf", FLOAT, numpy_math.erf, "erf(a)", takes_out=True)
+RECIPROCAL = Operator("reciprocal", FLOAT, numpy_math.reciprocal, "1 / a", takes_out=True)
+SIGMOID = Operator("sigmoid", FLOAT, numpy_math.sigmoid, "1 / (1 + exp(-a))", takes_out=True)
 ATAN2 = Operator("atan2", FLOAT, np.arctan2, "atan2(a, b)")
 HYPOT = Operator("hypot", FLOAT, numpy_math.hypot, "hypot(a, b)")
 LOGADDEXP = Operator("logaddexp", SAME, numpy_math.log_add_exp, "log_add_exp(a, b)", FLOATS)
@@ -205,9 +208,11 @@ def next_after(of: dtype) -> Operator:
     )
 
 
-GELU = Operator("gelu", SAME, numpy_math.gelu, "gelu(a)", FLOATS)
-GELU_TANH = Operator("gelu_tanh", SAME, numpy_math.gelu_tanh, "gelu_tanh(a)", FLOATS)
-SILU = Operator("silu", SAME, numpy_math.silu, "a / (1 + exp(-a))", FLOATS)
+GELU = Operator("gelu", SAME, numpy_math.gelu, "gelu(a)", FLOATS, takes_out=True)
+GELU_TANH = Operator(
+    "gelu_tanh", SAME, numpy_math.gelu_tanh, "gelu_tanh(a)", FLOATS, takes_out=True
+)
+SILU = Operator("silu", SAME, numpy_math.silu, "a / (1 + exp(-a))", FLOATS, takes_out=True)
 LOGSIGMOID = Operator(
     "logsigmoid",
     SAME,
@@ -218,9 +223,10 @@ LOGSIGMOID = Operator(
 SOFTPLUS = Operator(
     "softplus",
     SAME,
-    lambda a, b, c: numpy_math.where(a * b > c, a, np.log1p(np.exp(a * b)) / b),
+    numpy_math.softplus,
     "a * b > c ? a : log1p(exp(a * b)) / b",
     FLOATS,
+    takes_out=True,
 )
 
 

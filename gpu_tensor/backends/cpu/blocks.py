@@ -53,6 +53,12 @@ def enlargement(elements: int, most: int) -> int:
     return factor
 
 
+def streamed_block(elements: int, itemsize: int) -> int | None:
+    """The size of block for one pass at the speed of memory; None if one thread is sooner."""
+    words = elements * itemsize // 4
+    return None if words <= 3 * BLOCK else BLOCK * enlargement(words, STREAMED) * 4 // itemsize
+
+
 def fit(
     axes: Sequence[Axis],
     budget: int,
@@ -95,10 +101,17 @@ class Grid:
 
     def each(self, work: Callable[[Block], object]) -> None:
         """Calls `work` on every block: chains side by side, and the blocks of one in order."""
-        if self.cuts:
-            self.fold(lambda block, _: work(block))
-        else:
+
+        def visit(number: int) -> tuple[()]:
+            work(self.block(number))
+            return ()
+
+        if not self.cuts:
             threads.quiet().run(work, self.whole)
+        elif self.depth == 1:
+            threads.run(self.chains, visit)
+        else:
+            self.fold(lambda block, _: work(block))
 
     def fold(
         self,

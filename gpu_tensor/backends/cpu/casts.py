@@ -41,7 +41,7 @@ def converted(array: Array, element: np.dtype[Any]) -> Array:
     if _is_half(element):
         array = normalized(array)
     if array.size >= WORTH_PASSES and _is_half(array.dtype):
-        array = _widen_float16(array) if array.dtype == _FLOAT16 else _widen_bfloat16(array)
+        array = _widened(array, np.empty_like(array, _FLOAT32))
     return array.astype(element, copy=False)
 
 
@@ -49,6 +49,8 @@ def store(result: Array, values: Any) -> None:
     """result[...] = values"""
     if values.size < WORTH_PASSES or values.dtype == result.dtype:
         result[...] = values
+    elif _is_half(values.dtype) and result.dtype == _FLOAT32 and result.flags.forc:
+        _widened(values, result)
     elif _is_half(values.dtype):
         store(result, converted(values, _FLOAT32))
     elif _is_half(result.dtype) and values.dtype == _FLOAT32:
@@ -62,17 +64,15 @@ def store(result: Array, values: Any) -> None:
         result[...] = values
 
 
-def _widen_bfloat16(array: Array) -> Array:
-    bits = array.view(np.uint16).astype(np.uint32)
-    bits <<= 16
-    return bits.view(np.float32)
-
-
-def _widen_float16(array: Array) -> Array:
-    bits = array.view(np.int16).astype(np.int32)
+def _widened(halves: Array, values: Array) -> Array:
+    """Writes 16-bit floats to float32 ones."""
+    bits = values.view(np.int32)
+    bits[...] = halves.view(np.int16)
+    if halves.dtype != _FLOAT16:
+        bits <<= 16
+        return values
     bits <<= 13
     bits &= ~0x70000000  # copies of the sign
-    values = bits.view(np.float32)
     values *= 2.0**112  # the difference of the exponents' biases; subnormals come out right too
     if values.max() >= 65536 or values.min() <= -65536:  # infinities and NaN
         bits |= (np.abs(values) >= 65536) * np.int32(0x7F800000)

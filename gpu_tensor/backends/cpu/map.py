@@ -14,12 +14,20 @@ from gpu_tensor.backends.cpu.blocks import Array, Block, Grid, viewer
 from gpu_tensor.backends.cpu.casts import converted, from_number, normalized, store
 from gpu_tensor.backends.cpu.threads import quiet
 from gpu_tensor.base import Spec
-from gpu_tensor.core.numpy_math import unexpanded
+from gpu_tensor.core.numpy_math import WITH_NUMBER, unexpanded
 from gpu_tensor.core.operators import COPY, WHERE, Guard
 from gpu_tensor.core.primitives import Kernel, Map, Operand
 from gpu_tensor.dtypes import bfloat16, bool_, dtype
 
 Load = Callable[[Any], Array]
+
+# These run as fast as memory does, so that a second thread pays only for a few megabytes.
+_LIGHT = frozenset({
+    np.add, np.subtract, np.multiply, np.negative, np.absolute, np.square, np.maximum, np.minimum,
+    np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal, np.isnan,
+    np.logical_and, np.logical_or, np.logical_xor, np.logical_not,
+    np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert,
+})  # fmt: skip
 
 
 def prepare(work: Map) -> Kernel:
@@ -37,7 +45,13 @@ def prepare(work: Map) -> Kernel:
         function.resolve_dtypes((*[each.numpy for each in wide], None))[-1]
         == work.result.dtype.numpy
     )
-    writes_in_place |= work.operator.takes_out and work.result.dtype is wide[0]
+    writes_in_place |= work.operator.takes_out and work.result.dtype is wide[-1]
+    count, last = work.result.numel, work.operands[-1]
+    if count >= casts.WORTH_PASSES and not (isinstance(last, Spec) and last.rank):
+        function = WITH_NUMBER.get(function, function)
+    is_copy = work.operator is COPY and work.result.dtype is wide[0]
+    if is_copy and not isinstance(last, Spec):
+        function, writes_in_place = _fill, True
 
     def apply(result: Array, values: list[Array]) -> None:
         if writes_in_place:
@@ -45,15 +59,16 @@ def prepare(work: Map) -> Kernel:
         else:
             store(result, function(*values))
 
-    if work.result.numel > blocks.BLOCK:
-        return _blocked(work, conversions, guard, apply)
+    is_light = is_copy or (writes_in_place and function in _LIGHT)
+    if count > blocks.BLOCK and (budget := _block_size(work, wide, is_light)):
+        return _blocked(work, conversions, guard, apply, budget)
     if not guard and not any(conversions):
         if writes_in_place and len(conversions) <= 2:
-            return _one_ufunc(function, len(conversions))
-        if work.operator is COPY and work.result.dtype is work.types[0]:
+            return _direct(function, len(conversions))
+        if is_copy:
             return _copy
     loads = list(map(_whole_load, work.operands, conversions))
-    if guard or work.result.numel >= casts.WORTH_PASSES or len(loads) > 3:
+    if guard or len(loads) > 3 or not (writes_in_place or count < casts.WORTH_PASSES):
 
         def whole(result: Any, *operands: Any) -> None:
             values = list(map(call, loads, operands))
@@ -65,14 +80,35 @@ def prepare(work: Map) -> Kernel:
     return _unrolled(function, loads, writes_in_place)
 
 
+def _block_size(work: Map, wide: list[dtype], is_light: bool) -> int | None:
+    """For more than one usual block. None if one call on this thread is soonest."""
+    count = work.result.numel
+    pairs = zip(work.operands, wide, strict=True)
+    is_streamed = is_light and all(
+        each.dtype is read_as and each.strides_as(work.result.shape) == work.result.strides
+        for each, read_as in pairs
+        if isinstance(each, Spec)
+    )
+    if not is_streamed:
+        return blocks.BLOCK * blocks.enlargement(count, 2)
+    return blocks.streamed_block(count, wide[-1].itemsize)
+
+
 def _copy(result: Any, source: Any) -> None:
     result._array[...] = source._array
 
 
-def _one_ufunc(ufunc: Any, arity: int) -> Kernel:
+def _fill(value: Array, out: Array) -> None:
+    if out.size >= casts.WORTH_PASSES and out.flags.forc and not any(value.tobytes()):
+        out.ravel("K").view(np.uint8).fill(0)  # memset, which is twice as fast
+    else:
+        out[...] = value
+
+
+def _direct(function: Any, arity: int) -> Kernel:
     if arity == 1:
-        return lambda result, a: quiet().run(ufunc, a._array, result._array)
-    return lambda result, a, b: quiet().run(ufunc, a._array, b._array, out=result._array)
+        return lambda result, a: quiet().run(function, a._array, out=result._array)
+    return lambda result, a, b: quiet().run(function, a._array, b._array, out=result._array)
 
 
 def _unrolled(function: Any, loads: list[Load], writes_in_place: bool) -> Kernel:
@@ -80,7 +116,10 @@ def _unrolled(function: Any, loads: list[Load], writes_in_place: bool) -> Kernel
     first, second, last = loads[0], loads[len(loads) // 2], loads[-1]
 
     def unary(out: Array, a: Any) -> None:
-        out[...] = function(first(a))
+        if writes_in_place:
+            function(first(a), out=out)
+        else:
+            out[...] = function(first(a))
 
     def binary(out: Array, a: Any, b: Any) -> None:
         if writes_in_place:
@@ -89,7 +128,10 @@ def _unrolled(function: Any, loads: list[Load], writes_in_place: bool) -> Kernel
             out[...] = function(first(a), second(b))
 
     def ternary(out: Array, a: Any, b: Any, c: Any) -> None:
-        out[...] = function(first(a), second(b), last(c))
+        if writes_in_place:
+            function(first(a), second(b), last(c), out=out)
+        else:
+            out[...] = function(first(a), second(b), last(c))
 
     kernels: list[Kernel] = [
         lambda result, a: quiet().run(unary, result._array, a),
@@ -127,7 +169,7 @@ def _whole_load(operand: Operand, convert: Load | None) -> Load:
 
 def _check(guard: Guard, values: list[Array]) -> None:
     is_bad = guard.numpy(*values)
-    if is_bad.any():
+    if np.count_nonzero(is_bad):
         is_bad, *operands = np.broadcast_arrays(is_bad, *values[:2])
         quoted = [each.flat[is_bad.argmax()] for each in operands]
         raise guard.fault.exception(*[int(each) if np.isfinite(each) else 0 for each in quoted])
@@ -138,6 +180,7 @@ def _blocked(
     conversions: list[Load | None],
     guard: Guard | None,
     apply: Callable[[Array, list[Array]], None],
+    budget: int,
 ) -> Kernel:
     shape, specs = work.result.shape, (work.result, *work.tensors)
     axes = layout.axes_of(shape, *[spec.strides_as(shape) for spec in specs])
@@ -152,7 +195,7 @@ def _blocked(
         is_across.append(axes[-1].strides[which] > max(axes[fastest].strides[which], 32))
         if is_across[-1]:
             least[fastest] = min(axes[fastest].size, isqrt(blocks.BLOCK) // 2 + 16)
-    grid = Grid(axes, blocks.fit(axes, blocks.BLOCK, least=least))
+    grid = Grid(axes, blocks.fit(axes, blocks.BLOCK if any(is_across) else budget, least=least))
     tensors = iter(zip(tensor_views, is_across, strict=True))
     readers = [
         _tensor_reader(*next(tensors), convert) if isinstance(operand, Spec) else _constant(convert)
