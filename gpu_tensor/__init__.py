@@ -24,7 +24,7 @@ from gpu_tensor.compat.gradients import (
     no_grad,
     set_grad_enabled,
 )
-from gpu_tensor.compat.queries import SymInt, _assert, _check
+from gpu_tensor.compat.queries import SymInt, _assert, _check, result_type
 from gpu_tensor.compat.storage import UntypedStorage
 from gpu_tensor.compat.typed import (
     BFloat16Tensor,
@@ -368,14 +368,7 @@ trapz, newaxis = trapezoid, None
 legacy_contiguous_format, _assert_async = contiguous_format, _check
 
 __path__.append(compat.NAMESPACES)
-__getattr__ = explainer(
-    __name__,
-    deferred=(
-        *("array_api", "amp", "autograd", "compiler", "distributed", "fx", "jit", "onnx"),
-        *("multiprocessing", "profiler", "types", "utils", "version", "_dynamo", "_inductor"),
-        *("distributions", "_functorch", "accelerator", "library", "masked"),
-    ),
-)
+__getattr__ = explainer(__name__, deferred=("array_api", "distributions", *compat.DEFERRED))
 
 
 def load_ipython_extension(ipython: object) -> None:
@@ -475,7 +468,7 @@ __all__ = [
     "absolute", "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh", "divide",
     "true_divide", "fix", "multiply", "negative", "subtract", "greater", "greater_equal", "less",
     "less_equal", "not_equal", "moveaxis", "swapdims", "ger", "concatenate", "row_stack",
-    "trapz", "newaxis", "split_with_sizes",
+    "trapz", "newaxis", "split_with_sizes", "result_type",
     "numel", "is_floating_point", "backends", "cuda", "linalg", "nn", "special", "testing",
     "celu", "celu_", "relu_", "selu", "selu_", "threshold", "threshold_", "prelu", "hardshrink",
     "pairwise_distance", "group_norm", "layer_norm", "rms_norm",

@@ -317,7 +317,7 @@ class Tensor(TensorBase):
 
     layout = queries.constant(strided, "Always `strided`.")
     is_sparse = is_nested = is_quantized = is_mps = queries.constant(False, "Always False.")
-    grad = grad_fn = queries.constant(None, "Always None.")
+    grad_fn = queries.constant(None, "Always None.")
     is_leaf = queries.constant(True, "Always True.")
     detach_ = queries.itself("detach_", "it has no history")
     to_dense = queries.itself("to_dense", "all are dense")

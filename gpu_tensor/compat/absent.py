@@ -27,13 +27,15 @@ _REASONS = _by_name(
     {
         NO_AUTOGRAD: "func vmap Tensor.register_hook Tensor.retain_grad",
         NO_DISTRIBUTED: "cuda.nccl Tensor.share_memory_",
-        NO_TORCHSCRIPT: "export jit.load jit.save fx.symbolic_trace fx.Tracer fx.GraphModule",
-        _NO_SPARSE: "sparse sparse_coo sparse_csr sparse_coo_tensor sparse_csr_tensor ao "
-        "quantization quantize_per_tensor quantize_per_channel qint8 quint8 qint32 nn.quantized "
+        NO_TORCHSCRIPT: "export jit.load jit.save",
+        _NO_SPARSE: "sparse sparse_coo sparse_csr sparse_coo_tensor sparse_csr_tensor "
+        "quantize_per_tensor quantize_per_channel qint8 quint8 qint32 nn.quantized "
         "Tensor.coalesce Tensor.indices Tensor.values Tensor.to_sparse_csr Tensor.dequantize "
         "Tensor.int_repr",
         "the complex dtypes are complex64 and complex128": "complex32 chalf Tensor.chalf",
-        "gpu_tensor cannot load PyTorch's extensions": "utils.cpp_extension _C library.Library",
+        "results already repeat, but for scatters on a GPU": "use_deterministic_algorithms",
+        "ops give plain tensors, whatever the class of their operands": "Tensor.as_subclass",
+        "gpu_tensor cannot load PyTorch's extensions": "utils.cpp_extension",
     }
 )
 
@@ -43,9 +45,10 @@ _PLACEHOLDER_MODULES = _by_name(
         NO_AUTOGRAD: "autograd",
         NO_OPTIMISERS: "optim",
         NO_DISTRIBUTED: "distributed nn.parallel",
-        "it is private to PyTorch": "_utils",
+        "it is private to PyTorch": "utils._pytree _utils _C _custom_ops _dynamo",
         NO_LOADERS: "utils.data",
-        NO_TORCHSCRIPT: "onnx utils._pytree _dynamo._trace_wrapped_higher_order_op",
+        NO_TORCHSCRIPT: "onnx fx",
+        _NO_SPARSE: "ao quantization",
         "use scaled_dot_product_attention with a mask": "nn.attention.flex_attention",
         _NO_HUB: "hub utils.model_zoo",
         "gpu_tensor keeps no logs of training": "utils.tensorboard",

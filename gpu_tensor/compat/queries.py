@@ -1,9 +1,11 @@
-"""What model code asks of a tensor or asserts on its way, where one answer fits every tensor."""
+"""What model code asks of a tensor, or asserts, on its way."""
 
 from typing import Any
 
+from gpu_tensor import dtypes
 from gpu_tensor.base import Tensor
-from gpu_tensor.ops.arguments import named
+from gpu_tensor.ops.arguments import named, number_kind
+from gpu_tensor.ops.promotion import promoted
 
 
 def constant(value: object, doc: str) -> property:
@@ -33,3 +35,11 @@ def get_device(input: Tensor) -> int:
     """The number of this tensor's GPU, or -1."""
     index = input._spec.device.index
     return -1 if index is None else index
+
+
+def result_type(tensor: Any, other: Any) -> dtypes.dtype:
+    """The dtype of the sum of two tensors or numbers."""
+    operands = [getattr(each, "_spec", None) or number_kind(type(each)) for each in (tensor, other)]
+    if None in operands:
+        raise TypeError("result_type: expected tensors or numbers")
+    return promoted(operands)  # type: ignore[arg-type]

@@ -1,5 +1,6 @@
 """What model code asks on its way gets a true answer."""
 
+import re
 import threading
 
 import pytest
@@ -61,6 +62,7 @@ def test_a_tensor_answers_as_pytorchs_does_and_says_what_it_lacks():
     ours, theirs = gt.ones(2, 3).half()[1], torch.ones(2, 3).half()[1]
     for name in ["is_sparse", "is_meta", "is_nested", "grad", "grad_fn", "is_leaf"]:
         assert getattr(ours, name) is getattr(theirs, name)
+    ours.grad = None
     assert ours.get_device() == theirs.get_device()
     assert ours.untyped_storage().nbytes() == theirs.untyped_storage().nbytes()
     assert ours.data_ptr() - ours.untyped_storage().data_ptr() == 6
@@ -101,6 +103,36 @@ def test_masked_reductions_are_pytorchs(op, options):
     mask = torch.tensor([[1, 1, 1, 0], [1, 0, 0, 0], [0, 0, 0, 0]]).bool()
     ours, theirs = (getattr(t.masked, op)(x, 1, mask=mask, **options) for t in (gt, torch))
     gt.testing.assert_close(ours, gt.as_tensor(theirs), equal_nan=True)
+
+
+def test_result_types_are_pytorchs():
+    def found(t):
+        values = t.ones(1).half(), t.ones(()).double(), t.ones(1).byte(), 1, 1.5, True, 1j
+        pairs = [(a, b) for a in values[1:] for b in values[1:]] + [(values[0], values[1])]
+        return [str(t.result_type(*pair)).split(".")[1] for pair in pairs]
+
+    assert found(gt) == found(torch)
+
+
+def test_hub_opens_what_is_downloaded_and_says_where_to_put_the_rest(tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path))
+    url, path = "https://example.invalid/net.pth?raw=1", tmp_path / "hub/checkpoints/net.pth"
+    with pytest.raises(FileNotFoundError, match=re.escape(f"as {path}")):
+        gt.hub.load_state_dict_from_url(url)
+    path.parent.mkdir(parents=True)
+    torch.save({"w": torch.ones(1)}, path)
+    assert gt.hub.load_state_dict_from_url(url)["w"].item() == 1
+
+
+@pytest.mark.parametrize("transpose", [False, True])
+def test_a_fused_convolution_gives_what_the_pair_does(transpose):
+    kind = nn.ConvTranspose2d if transpose else nn.Conv2d
+    gt.manual_seed(0)
+    conv, norm = kind(4, 6, 3, groups=2, bias=transpose).eval(), nn.BatchNorm2d(6).eval()
+    for each in norm.weight, norm.bias, norm.running_mean, norm.running_var:
+        each.uniform_(0.5, 2)
+    x, fused = gt.randn(1, 4, 5, 5), nn.utils.fuse_conv_bn_eval(conv, norm, transpose)
+    gt.testing.assert_close(fused(x), norm(conv(x)))
 
 
 def test_flags_that_matter_are_set():

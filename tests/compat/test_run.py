@@ -139,8 +139,33 @@ def test_training_code_imports_and_raises_when_it_is_used(passes):
         refuses("torch.ones(1, dtype=torch.uint16)", TypeError, "only unsigned dtype is uint8")
         refuses("torch.vmap", AttributeError, "no autograd")
         refuses("from torch import qint8", ImportError, "unquantised")
-        refuses("import torch.ao.quantization", ModuleNotFoundError, "unquantised")
+        refuses("from torch.ao.quantization import Stub; Stub()", RuntimeError, "unquantised")
+        refuses("import torch.utils.cpp_extension", ModuleNotFoundError, "extensions")
+        refuses("torch.ops.load_library('ops.so')", OSError, "extension")
         refuses("import torch.absent", ModuleNotFoundError, "torch.absent")
+    """)
+
+
+def test_what_vision_libraries_do_on_import_works(passes):
+    passes("""
+        import torch, torch._custom_ops
+        from torch._dynamo.utils import is_compile_supported
+        from torch.fx.graph_module import GraphModule
+        from torch.jit.annotations import BroadcastingList2, List
+        from torch.onnx.symbolic_helper import parse_args
+        from torch.types import _device, _dtype, _size
+
+        keys = [torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, x)) for x in ("CPU", "CUDA")]
+        assert len(keys[0] | keys[1]) == 2
+        torch.onnx.register_custom_op_symbolic("a::b", parse_args("v")(len), 11)
+
+        class Net(torch.jit.ScriptModule):
+            @torch.jit._script_if_tracing
+            def forward(self, sizes: BroadcastingList2[int]):
+                torch._C._log_api_usage_once("net")
+                return isinstance(sizes, torch.fx.Proxy) or torch._C._get_tracing_state()
+
+        assert not (Net()([1]) or torch.xpu.is_available() or torch.mps.is_available())
     """)
 
 

@@ -5,6 +5,7 @@ from typing import Any
 from gpu_tensor.compat.absent import explainer
 
 __all__ = ["wrap", "Proxy"]
+__path__: list[str] = []
 __getattr__ = explainer(__name__)
 
 

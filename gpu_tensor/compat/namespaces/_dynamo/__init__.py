@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from gpu_tensor.compat.absent import explainer
+
 from ..compiler import allow_in_graph, assume_constant_result, disable, is_compiling, reset
 from . import config
 
@@ -9,6 +11,7 @@ __all__ = [
     "config", "allow_in_graph", "disable", "is_compiling", "reset", "mark_dynamic", "mark_static",
     "mark_static_address", "graph_break", "assume_constant_result",
 ]  # fmt: skip
+__getattr__ = explainer(__name__)
 
 
 def mark_dynamic(*arguments: Any, **keywords: Any) -> None:

@@ -4,15 +4,20 @@ from typing import Any, Final
 
 from gpu_tensor.compat.absent import explainer
 from gpu_tensor.compat.gradients import unchanged
+from gpu_tensor.nn.modules.module import Module
 
 __all__ = [
     "script", "script_if_tracing", "script_method", "trace", "freeze", "ignore", "unused", "export",
-    "interface", "annotate", "is_scripting", "is_tracing", "Final",
+    "interface", "annotate", "is_scripting", "is_tracing", "Final", "ScriptModule",
 ]  # fmt: skip
 
 script = script_if_tracing = script_method = trace = freeze = unchanged
-ignore = export = interface = unchanged
+ignore = export = interface = _overload_method = _script_if_tracing = unchanged
 __getattr__ = explainer(__name__)
+
+
+class ScriptModule(Module):
+    """A base class that changes nothing."""
 
 
 def unused(fn: Any) -> Any:

@@ -2,4 +2,6 @@
 
 from typing import Any, Dict, List, Optional, Tuple, Union  # noqa: UP035
 
-__all__ = ["Any", "Dict", "List", "Optional", "Tuple", "Union"]
+__all__ = ["Any", "Dict", "List", "Optional", "Tuple", "Union", "BroadcastingList2"]
+
+BroadcastingList2 = list

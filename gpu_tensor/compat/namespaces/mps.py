@@ -1,0 +1,5 @@
+"""Scripts ask for Apple's GPUs while they choose a device."""
+
+from gpu_tensor.backends.mps import is_available
+
+__all__ = ["is_available"]
