@@ -13,7 +13,7 @@ import gpu_tensor as gt
 # Besides the names in each module's __all__.
 SAME_MEANING = {
     *("_tensor", "_tensor.Tensor", "backends.cpu", "backends.cuda"),
-    *("backends.cudnn", "backends.mkldnn", "backends.mps"),
+    *("backends.cudnn", "backends.mkldnn", "backends.mps", "backends.cpu.get_cpu_capability"),
     *("random.seed", "random.get_rng_state", "random.set_rng_state", "random.fork_rng"),
     *("random", "random.Generator", "random.default_generator"),
     *("random.initial_seed", "random.manual_seed", "testing.assert_close"),

@@ -165,6 +165,7 @@ def test_what_vision_libraries_do_on_import_works(passes):
                 torch._C._log_api_usage_once("net")
                 return isinstance(sizes, torch.fx.Proxy) or torch._C._get_tracing_state()
 
+        assert (torch.xpu.device_count(), torch.backends.cpu.get_cpu_capability()) == (0, "DEFAULT")
         assert not (Net()([1]) or torch.xpu.is_available() or torch.mps.is_available())
     """)
 

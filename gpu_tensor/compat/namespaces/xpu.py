@@ -2,4 +2,8 @@
 
 from gpu_tensor.backends.mps import is_available
 
-__all__ = ["is_available"]
+__all__ = ["is_available", "device_count"]
+
+
+def device_count() -> int:
+    return 0
