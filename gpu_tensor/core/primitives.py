@@ -130,6 +130,10 @@ class Softmax(Primitive):
     dim: int
     log: bool
 
+    @property
+    def dims(self) -> Ints:
+        return (self.dim,)
+
 
 @dataclass(frozen=True)
 class Matmul(Primitive):
@@ -429,7 +433,7 @@ class Fused(Primitive):
     of these among any number of `Map`s, none with a guard:
     - nothing else, or one `Reduce`, `Softmax`, `Gather` or `Matmul`, whose result is not broadcast;
     - a `Gather` straight from a `Softmax`, along the same dim;
-    - `Reduce`s of one shape and the same dims, whose results may be broadcast back along those.
+    - `Reduce`s and `Softmax`es of one shape and the same dims, along which results may broadcast.
     A backend's `can_fuse` says which of these it takes.
     """
 

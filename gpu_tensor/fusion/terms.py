@@ -193,8 +193,9 @@ def _go_together(terms: Sequence[Term], operands: int) -> bool:
     works = [term.work for term in anchors.values()]
     if len(terms[-1].work.results) > 1:
         return False
-    if all(isinstance(work, Reduce) for work in works):
-        return len({(x.tensors[0].shape, x.dims) for x in works if isinstance(x, Reduce)}) == 1
+    lined = [work for work in works if isinstance(work, Reduce | Softmax)]
+    if len(lined) == len(works):
+        return len({(work.tensors[0].shape, work.dims) for work in lined}) == 1
     if len(works) > 2 or not (isinstance(works[0], Softmax) and isinstance(works[1], Gather)):
         return False
     softmax, gather = works[0], works[1]

@@ -1,6 +1,7 @@
 """What is fused, and that the results are eager's."""
 
 import tracemalloc
+from itertools import product
 
 import numpy as np
 import pytest
@@ -76,6 +77,39 @@ def test_a_chain_is_one_primitive(device, primitives, name):
         got = gt.compile(function)(*operands)
     assert passes(ran, device) == 1
     gt.testing.assert_close(got, function(*operands))
+
+
+def divergence(p, q, dim):
+    return (p.softmax(dim) * (p.log_softmax(dim) - q.log_softmax(dim))).sum(dim)
+
+
+SOFTMAXES_AND_REDUCTIONS = {
+    "confidence": lambda p, q, dim: (p + q).softmax(dim).amax(dim),
+    "divergence": divergence,
+    "log first": lambda p, q, dim: (p := p * q).log_softmax(dim) * 2 + p.softmax(dim),
+    "two logs": lambda p, q, dim: p.log_softmax(dim) * p.log_softmax(dim) + p.softmax(dim) * q,
+    "of a centred row": lambda p, q, dim: ((p - q.mean(dim, True)) * 3).softmax(dim),
+}
+
+
+@pytest.mark.parametrize("name", SOFTMAXES_AND_REDUCTIONS)
+def test_the_cpu_fuses_softmaxes_and_reductions_of_the_same_lines(primitives, name):
+    function = SOFTMAXES_AND_REDUCTIONS[name]
+    for dtype, dim in product([gt.float32, gt.float64, gt.bfloat16], [0, 1, 2]):
+        p, q = drawn("cpu", (6, 8, 24), (24, 8, 6), dtype=dtype)
+        p[0, 0, 0], p[1, 1, 1], p[2, 2, 2], p[3, 3] = -gt.inf, gt.inf, gt.nan, -gt.inf
+        p[4, 4, 4], q = 200, q.permute(2, 1, 0)
+        for operands in (p, q, dim), (q, p, dim):
+            with primitives() as ran:
+                got = gt.compile(function)(*operands)
+            assert len(ran) == 1
+            gt.testing.assert_close(got, function(*operands), equal_nan=True)
+
+
+def test_softmaxes_and_reductions_that_cannot_share_a_group(device):
+    p, q = drawn(device, (8, 64), (8, 64))
+    for function in lambda: divergence(p, q, 1), lambda: p.softmax(0) * p.log_softmax(1):
+        gt.testing.assert_close(gt.compile(function)(), function())
 
 
 @pytest.mark.parametrize("dtype", [gt.float32, gt.bfloat16])

@@ -75,6 +75,23 @@ def _log_softmax(x: Array, out: Array | None) -> Any:
     return np.subtract(shifted, np.log(lines.total(np.exp(shifted))), out=shifted)
 
 
+def can_pair(work: Softmax) -> bool:
+    return work.tensors[0].dtype is work.result.dtype is work.result.dtype.widened
+
+
+def prepare_pair(work: Softmax) -> Kernel:
+    """Writes the softmax and its log, of one block, from the same exponentials."""
+    shape = prod(work.result.shape[: work.dim]), work.result.shape[work.dim], -1
+
+    def both(powers: Array, shifted: Array, x: Array) -> None:
+        np.subtract(x, lines.extreme(x, largest=True), out=shifted)
+        sums = lines.total(lines.regular(np.exp(shifted, out=powers)))
+        powers /= sums
+        shifted -= np.log(sums)
+
+    return lambda *tensors: quiet().run(both, *[each._array.reshape(shape) for each in tensors])
+
+
 def _small(work: Softmax) -> Kernel:
     dim, length = work.dim, work.result.shape[work.dim]
     largest: Any = np.maximum.reduce

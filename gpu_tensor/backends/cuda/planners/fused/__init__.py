@@ -67,6 +67,9 @@ def accepts(work: Fused) -> bool:
         return False
     if work.is_complex:  # the other kernels' registers are counted for real numbers
         return not anchors and long_maps <= MOST_LONG_COMPLEX_MAPS
+    has_softmax = any(isinstance(each, Softmax) for each in anchors)
+    if has_softmax and len(anchors) > 1 and not isinstance(anchors[-1], Gather):
+        return False  # the kernel for rows has no softmax
     if anchors and _feeds_rows(work):
         return long_maps <= MOST_LONG_MAPS_IN_ROWS and rows.accepts(work)
     if len(anchors) == 2 and isinstance(last := anchors[1], Gather):
