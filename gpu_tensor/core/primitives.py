@@ -135,6 +135,25 @@ class Softmax(Primitive):
         return (self.dim,)
 
 
+Normalisation = Literal["standard", "rms", "unit"]
+
+
+@dataclass(frozen=True)
+class Normalise(Primitive):
+    """Scales the first operand along `dims`, which are sorted. Only the CPU has it.
+
+    "standard" is (x - mean) / sqrt(variance + eps), "rms" is x / sqrt(mean square + eps), and
+    "unit" is x / max(norm, eps): each right even if a sum or a square is out of range. The first
+    two may then be multiplied by a weight and given a bias, which broadcast. All are floats. The
+    result has the first operand's dtype, and is dense with its axes in any order.
+    """
+
+    kind: Normalisation
+    dims: Ints
+    eps: float
+    has_weight: bool = False
+
+
 @dataclass(frozen=True)
 class Matmul(Primitive):
     """alpha * (left @ right) + beta * bias, with `matmul`'s rules for vectors and batches.

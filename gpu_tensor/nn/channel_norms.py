@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 from gpu_tensor.base import Spec, Tensor, view_of
 from gpu_tensor.core.caching import planned_untyped
-from gpu_tensor.core.dispatch import Call, call_of, common_device, plan_copy
+from gpu_tensor.core.dispatch import Call, call_of, call_through_views, common_device, plan_copy
 from gpu_tensor.core.layer_operators import BATCH_NORM
 from gpu_tensor.core.primitives import Map
 from gpu_tensor.devices import CPU
 from gpu_tensor.fusion.composites import composite
-from gpu_tensor.nn.layers import root_of_eps, standardized
+from gpu_tensor.layout import Ints
+from gpu_tensor.nn.layers import may_fuse, plan_normalising, root_of_eps, standardized
 from gpu_tensor.ops import pointwise, reduction, views
 from gpu_tensor.ops.arguments import public, require_float
 from gpu_tensor.ops.casting import cast, contiguous, widened
@@ -72,21 +74,59 @@ def _by_running_statistics(op: str, input: Tensor, eps: float, *vectors: Tensor 
     )
 
 
+@planned_untyped
+def _plan_own(
+    op: str, input: Spec, groups: int | None, eps: float, weight: Spec | None, bias: Spec | None
+) -> Call | None:
+    """One primitive, if there is one. `groups` is None for statistics that span the batch."""
+    root_of_eps(op, eps)
+    batch, channels, *sizes = input.shape
+    split = (groups, channels // groups) if groups else (channels, 1)
+
+    def grouped(spec: Spec, dim: int, shape: Ints) -> Spec:
+        before, (step, *after) = spec.strides[:dim], spec.strides[dim:]
+        return spec.viewed(shape, (*before, step * split[1], step, *after))
+
+    shape, ones = (batch, *split, *sizes), (1,) * len(sizes)
+    affine = [x and grouped(x, 0, split + ones) for x in _along_channels(op, input, weight, bias)]
+    dims = (0,) * (groups is None) + tuple(range(2, len(shape)))
+    work = plan_normalising(op, "standard", dims, eps, grouped(input, 1, shape), *affine)
+    result = input.densified()
+    return work and call_through_views(
+        replace(work, results=(grouped(result, 1, shape),)), (result,)
+    )
+
+
+def _in_one_primitive(
+    op: str, input: Tensor, groups: int | None, eps: float, *affine: Tensor | None
+) -> Tensor | None:
+    specs = [None if each is None else each._spec for each in affine]
+    call = _plan_own(op, input._spec, groups, float(eps), *specs)
+    if call is None or may_fuse(input._spec):
+        return None
+    return call.run(input, *[each for each in affine if each is not None])
+
+
 def _by_own_statistics(
     op: str, input: Tensor, spans_batch: bool, momentum: float, eps: float, *vectors: Tensor | None
 ) -> Tensor:
     """Also moves the running statistics towards the input's."""
-    weight, bias, running_mean, running_var = _columns(op, input, *vectors)
-    shape = input._spec.shape
+    _along_channels(op, input._spec, *[None if x is None else x._spec for x in vectors])
+    given, shape, (running_mean, running_var) = input, input._spec.shape, vectors[2:]
     if math.prod(shape[2:]) * (shape[0] if spans_batch else 1) == 1:
         raise ValueError(f"{op}: shape {shape} has only one value for each channel's statistics")
     if (running_mean is None) != (running_var is None):
         raise ValueError(f"{op}: give both running_mean and running_var, or neither")
+    result = _in_one_primitive(op, input, None if spans_batch else shape[1], eps, *vectors[:2])
     if spans_batch:
         input = views.transpose(input, 0, 1)
-        weight, bias = (None if x is None else views.unsqueeze(x, -1) for x in (weight, bias))
     dims = tuple(range(2 - spans_batch - len(shape), 0))
-    result = _standardized(input, dims, weight, bias, root_of_eps(op, eps), input._spec.dtype)
+    if result is None:
+        weight, bias = _columns(op, given, *vectors[:2])
+        if spans_batch:
+            weight, bias = (None if x is None else views.unsqueeze(x, -1) for x in (weight, bias))
+        result = _standardized(input, dims, weight, bias, root_of_eps(op, eps), input._spec.dtype)
+        result = views.transpose(result, 0, 1) if spans_batch else result
     if running_mean is not None and running_var is not None and input._spec.numel:
         for running in (running_mean, running_var):
             require_writable(op, running)
@@ -95,7 +135,7 @@ def _by_own_statistics(
             found = reduce(values, dims)
             found = found if spans_batch else reduction.mean(found, 0)
             running.copy_(pointwise.lerp(running, found.view_as(running), momentum))
-    return views.transpose(result, 0, 1) if spans_batch else result
+    return result
 
 
 @public
@@ -146,9 +186,12 @@ def group_norm(
 ) -> Tensor:
     """Gives each sample's groups of channels mean 0 and variance 1, then scales and shifts."""
     op, spec, shape = "group_norm", input._spec, input._spec.shape
-    vectors = _columns(op, input, weight, bias)
+    _along_channels(op, spec)
     if num_groups <= 0 or shape[1] % num_groups:
         raise RuntimeError(f"{op}: {shape[1]} channels do not make {num_groups} equal groups")
+    if (result := _in_one_primitive(op, input, num_groups, eps, weight, bias)) is not None:
+        return result
+    vectors = _columns(op, input, weight, bias)
     groups = num_groups, shape[1] // num_groups
     ones = (1,) * (len(shape) - 2)
     weight, bias = (None if x is None else views.reshaped(x, groups + ones) for x in vectors)

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from gpu_tensor import dtypes
 from gpu_tensor.base import Spec, Tensor
 from gpu_tensor.core import operators
-from gpu_tensor.core.caching import planned
+from gpu_tensor.core.caching import planned, planned_untyped
 from gpu_tensor.core.dispatch import Call, call_of, common_device
-from gpu_tensor.core.primitives import Map
+from gpu_tensor.core.primitives import Map, Normalisation, Normalise
+from gpu_tensor.core.recording import this_thread
+from gpu_tensor.devices import CPU
 from gpu_tensor.dtypes import finfo
 from gpu_tensor.fusion.composites import composite, row_composite
 from gpu_tensor.layout import Ints
 from gpu_tensor.ops import matmul, reduction, views
-from gpu_tensor.ops.arguments import Dims, ints_of, public, require_float, require_inexact
+from gpu_tensor.ops.arguments import Dims, hashable, ints_of, public, require_float, require_inexact
 from gpu_tensor.ops.casting import cast, widened
 from gpu_tensor.ops.elementwise import apply
 from gpu_tensor.ops.gathering import plan_slices
@@ -58,13 +61,38 @@ def embedding(
     return plan_slices("embedding", table, 0, input._spec, False).run(weight, input)
 
 
-def _normalised_dims(op: str, input: Tensor, shape: Sequence[int], *others: Tensor | None) -> Ints:
-    spec, wanted = input._spec, ints_of(op, (shape,))
-    require_float(op, spec)
-    found = [spec.shape[-len(wanted) :], *(x._spec.shape for x in others if x is not None)]
-    if not wanted or any(each != wanted for each in found):
-        raise RuntimeError(f"{op}: normalized_shape {wanted} does not fit shapes {found}")
-    return tuple(range(-len(wanted), 0))
+def plan_normalising(
+    op: str, kind: Normalisation, dims: Ints, eps: float, input: Spec, *affine: Spec | None
+) -> Normalise | None:
+    """For the CPU, where one primitive is several times faster than the ops that a GPU fuses."""
+    specs = (input, *filter(None, affine))
+    widest = input.dtype.widened.itemsize
+    for spec in specs:
+        is_held = spec.dtype.is_floating_point and 2 <= spec.dtype.itemsize <= widest
+        if spec.device is not CPU or not is_held or not input.rank:
+            return None
+    dims = tuple(sorted(dim % input.rank for dim in dims))
+    return Normalise(op, (input.densified(),), specs, kind, dims, eps, any(affine[:1]))
+
+
+def may_fuse(input: Spec) -> bool:
+    """Whether `compile` could join an op's parts with those of its neighbours."""
+    return this_thread.tape is not None and input.backend.is_worth_fusing(input.numel)
+
+
+@planned_untyped
+def _plan_last_dims(
+    op: str, input: Spec, shape: Ints, eps: float, weight: Spec | None, bias: Spec | None
+) -> tuple[Call | None, Ints, float]:
+    """The primitive if there is one, the dims, and the root of eps."""
+    require_float(op, input)
+    found = [input.shape[-len(shape) :], *(each.shape for each in (weight, bias) if each)]
+    if not shape or any(each != shape for each in found):
+        raise RuntimeError(f"{op}: normalized_shape {shape} does not fit shapes {found}")
+    dims, root_eps = tuple(range(-len(shape), 0)), root_of_eps(op, eps)
+    kind: Normalisation = "rms" if op == "rms_norm" else "standard"
+    work = plan_normalising(op, kind, dims, eps, input, weight, bias)
+    return work and call_of(work), dims, root_eps
 
 
 def root_of_eps(op: str, eps: float) -> float:
@@ -103,8 +131,18 @@ def layer_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     """Gives the last dims mean 0 and variance 1, then scales and shifts them."""
-    dims = _normalised_dims("layer_norm", input, normalized_shape, weight, bias)
-    return _layer_norm(input, dims, weight, bias, root_of_eps("layer_norm", eps))
+    op, spec = "layer_norm", input._spec
+    call, dims, root_eps = _plan_last_dims(
+        op,
+        spec,
+        ints_of(op, (normalized_shape,)),
+        float(eps),
+        None if weight is None else weight._spec,
+        None if bias is None else bias._spec,
+    )
+    if call and not may_fuse(spec):
+        return call.run(*[each for each in (input, weight, bias) if each is not None])
+    return _layer_norm(input, dims, weight, bias, root_eps)
 
 
 @row_composite
@@ -139,9 +177,24 @@ def rms_norm(
     eps: float | None = None,
 ) -> Tensor:
     """Gives the last dims a mean square of 1, then scales them."""
-    dims = _normalised_dims("rms_norm", input, normalized_shape, weight)
-    eps = finfo(input._spec.dtype.widened).eps if eps is None else eps
-    return _rms_norm(input, dims, weight, root_of_eps("rms_norm", eps))
+    op, spec = "rms_norm", input._spec
+    call, dims, root_eps = _plan_last_dims(
+        op,
+        spec,
+        ints_of(op, (normalized_shape,)),
+        _default_eps(op, spec) if eps is None else float(eps),
+        None if weight is None else weight._spec,
+        None,
+    )
+    if call and not may_fuse(spec):
+        return call.run(input) if weight is None else call.run(input, weight)
+    return _rms_norm(input, dims, weight, root_eps)
+
+
+@planned_untyped
+def _default_eps(op: str, input: Spec) -> float:
+    require_float(op, input)
+    return float(finfo(input.dtype.widened).eps)
 
 
 @row_composite
@@ -156,8 +209,18 @@ def normalize(
     input: Tensor, p: float = 2.0, dim: Dims = 1, eps: float = 1e-12, out: Tensor | None = None
 ) -> Tensor:
     """Divides vectors along a dim by their p-norm, or by `eps` if that is larger."""
-    require_inexact("normalize", input._spec)
-    return deliver("normalize", _units(input, p, dim, eps), out)
+    spec = input._spec
+    require_inexact("normalize", spec)
+    call = _plan_units(spec, hashable(dim), eps) if p == 2 and type(eps) in (int, float) else None
+    units = call.run(input) if call and not may_fuse(spec) else _units(input, p, dim, eps)
+    return deliver("normalize", units, out)
+
+
+@planned
+def _plan_units(input: Spec, dim: Any, eps: float) -> Call | None:
+    dims = reduction.reduced_dims("normalize", dim, input)
+    work = plan_normalising("normalize", "unit", dims, float(eps), input)
+    return work and call_of(work)
 
 
 @composite

@@ -26,7 +26,9 @@ RUN_ALONG, RUN_ACROSS = 512, 64
 FEW = 1 << 15  # elements that NumPy's own sum adds sooner than several calls can
 MOST_ROWS = 1 << 14  # OpenBLAS is five times slower on more short rows than this
 _WIDE = 1024  # an inner loop that is long enough
-ONES = {np.dtype(each): np.ones(2 * RUN_ALONG, each) for each in (np.float32, np.float64)}
+LEAST_WIDTH = 256  # of a block of lines that lie across memory; narrower strips read it badly
+LONGEST_DOT = 1 << 13  # that BLAS adds up as well as a tree of runs would, and on one thread
+ONES = {np.dtype(each): np.ones(LONGEST_DOT, each) for each in (np.float32, np.float64)}
 
 
 class Lines:
@@ -117,6 +119,18 @@ def total(x: Array, squared: bool = False) -> Any:
     return total(runs)
 
 
+def row_totals(x: Array, squared: bool = False) -> Any:
+    """`total` of a matrix whose rows are one run each, with less to decide."""
+    if squared and x.shape[1] >= 16:
+        return np.vecdot(x, x)
+    if squared:
+        x = x * x
+    ones = ONES[x.dtype][: x.shape[1]]
+    if len(x) <= MOST_ROWS:
+        return x.dot(ones)
+    return np.concatenate([x[n : n + MOST_ROWS].dot(ones) for n in range(0, len(x), MOST_ROWS)])
+
+
 def _run_total(x: Array, is_along: bool, squared: bool) -> Any:
     """Sums over the axis before the last."""
     length = x.shape[-2]
@@ -128,8 +142,7 @@ def _run_total(x: Array, is_along: bool, squared: bool) -> Any:
     ones = ONES[x.dtype][:length]
     if x.shape[0] > 1 and (x.shape[-1] == 1 or x.strides[0] == x.itemsize):
         if is_along and x.ndim == 3 and len(x) > MOST_ROWS:
-            parts = [x[row : row + MOST_ROWS, :, 0] @ ones for row in range(0, len(x), MOST_ROWS)]
-            return np.concatenate(parts)[:, None]
+            return row_totals(x[:, :, 0])[:, None]
         return np.matmul(ones, x.swapaxes(0, -1)).swapaxes(0, -1)  # one matrix, not many columns
     return np.matmul(ones, x)
 

@@ -16,8 +16,6 @@ from gpu_tensor.backends.cpu.reducers import LOGSUMEXP, State, shifted_state
 from gpu_tensor.backends.cpu.threads import quiet
 from gpu_tensor.core.primitives import Kernel, Softmax
 
-_LEAST_WIDTH = 256  # of a block of lines that lie across memory; narrower strips read it badly
-
 
 def prepare(work: Softmax) -> Kernel:
     (source,), wide = work.tensors, work.result.dtype.widened
@@ -43,7 +41,7 @@ def prepare(work: Softmax) -> Kernel:
             visit, result._array.reshape(shape), x._array.reshape(shape)
         )
     tensors = Lines((work.result, source), work.dim)
-    needed = length * min(tensors.width, _LEAST_WIDTH)
+    needed = length * min(tensors.width, lines.LEAST_WIDTH)
     if needed > blocks.BLOCK:
         return _two_visits(work, tensors)
     grid = tensors.grid(length, blocks.BLOCK * blocks.enlargement(source.numel, 1 + is_native))
