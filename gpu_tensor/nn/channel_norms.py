@@ -91,10 +91,10 @@ def _plan_own(
     affine = [x and grouped(x, 0, split + ones) for x in _along_channels(op, input, weight, bias)]
     dims = (0,) * (groups is None) + tuple(range(2, len(shape)))
     work = plan_normalising(op, "standard", dims, eps, grouped(input, 1, shape), *affine)
+    if work is None:
+        return None
     result = input.densified()
-    return work and call_through_views(
-        replace(work, results=(grouped(result, 1, shape),)), (result,)
-    )
+    return call_through_views(replace(work, results=(grouped(result, 1, shape),)), (result,))
 
 
 def _in_one_primitive(

@@ -92,7 +92,7 @@ def _plan_last_dims(
     dims, root_eps = tuple(range(-len(shape), 0)), root_of_eps(op, eps)
     kind: Normalisation = "rms" if op == "rms_norm" else "standard"
     work = plan_normalising(op, kind, dims, eps, input, weight, bias)
-    return work and call_of(work), dims, root_eps
+    return call_of(work) if work else None, dims, root_eps
 
 
 def root_of_eps(op: str, eps: float) -> float:
@@ -220,7 +220,7 @@ def normalize(
 def _plan_units(input: Spec, dim: Any, eps: float) -> Call | None:
     dims = reduction.reduced_dims("normalize", dim, input)
     work = plan_normalising("normalize", "unit", dims, float(eps), input)
-    return work and call_of(work)
+    return call_of(work) if work else None
 
 
 @composite

@@ -33,7 +33,7 @@ def prepare(work: Normalise) -> Kernel:
     return _blocked(work, length)
 
 
-def _steps(work: Normalise) -> list[np.ufunc]:
+def _steps(work: Normalise) -> list[Any]:
     """What applies each operand after the first."""
     return [np.multiply, np.add][not work.has_weight :][: len(work.operands) - 1]
 
@@ -69,7 +69,7 @@ def _few_rows(work: Normalise, length: int, is_native: bool) -> Kernel:
     ones, steps = lines.ONES[dtypes.float64.numpy][:length, None], _steps(work)
     is_centred, is_unit = work.kind == "standard", work.kind == "unit"
     count, eps, shape = np.array(float(length)), np.array(work.eps), work.result.shape
-    shares = ones if is_unit else ones / length
+    shares = np.full((length, 1), 1 if is_unit else 1 / length, np.float64)
 
     def normalise(result: Any, x: Any, *affine: Any) -> None:
         rows = x._array.astype(np.float64).reshape(-1, length)
@@ -108,7 +108,8 @@ def _blocked(work: Normalise, length: int) -> Kernel:
     is_plain = work.result.is_contiguous and all(each.numel == length for each in specs[2:])
     if visit.is_matrix and is_plain and work.result.numel <= blocks.BLOCK:
         return _one_matrix(work, visit)
-    factor = blocks.enlargement(work.result.numel, 2)
+    is_native = work.result.dtype.numpy == numpy
+    factor = blocks.enlargement(work.result.numel, blocks.STREAMED if is_native else 2)
     grid = Grid(axes, blocks.fit(axes, blocks.BLOCK * factor, least=least))
 
     def kernel(*tensors: Any) -> None:
@@ -130,7 +131,7 @@ def _one_matrix(work: Normalise, visit: "_Visit") -> Kernel:
 
     def normalise(result: Any, x: Any, *affine: Any) -> None:
         given: list[Any] = [converted(each._array, numpy).ravel() for each in affine]
-        weight, bias, *_ = *absent, *given, None, None
+        weight, bias = [*absent, *given, None, None][:2]
         visit(result._array.reshape(shape), converted(x._array, numpy).reshape(shape), weight, bias)
 
     return lambda *tensors: quiet().run(normalise, *tensors)
