@@ -66,6 +66,7 @@ CPU = device("cpu")
 META = device("meta")
 
 _chosen_default: device | None = None
+_prefers_gpu = True
 _entered: dict[int, list[device]] = {}  # the contexts of each thread that is in one
 
 
@@ -86,10 +87,19 @@ def resolve(name: DeviceLike | None) -> device:
 def _automatic_default() -> device:
     if name := os.environ.get("GPU_TENSOR_DEVICE", "").strip():
         return device(name.lower())
+    if not _prefers_gpu:
+        return CPU
     found = discovery.survey()
     if found.needs_attention:
         warnings.warn(f"gpu_tensor is using the CPU: {found.obstacle}", stacklevel=2)
     return device("cuda") if found.gpus else CPU
+
+
+def prefer_cpu() -> None:
+    """Makes the automatic choice PyTorch's, for programs that were written for it."""
+    global _prefers_gpu
+    _prefers_gpu = False
+    _automatic_default.cache_clear()
 
 
 def get_default_device() -> device:

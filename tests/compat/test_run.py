@@ -170,6 +170,25 @@ def test_what_vision_libraries_do_on_import_works(passes):
     """)
 
 
+def test_the_default_device_is_the_cpu_as_in_pytorch_unless_another_is_asked_for(python):
+    script = """
+        import os, gpu_tensor as gt
+        from gpu_tensor.backends.cuda.runtime import discovery
+        from gpu_tensor.compat.alias import install
+
+        discovery.survey = lambda: discovery.Survey(gpus=1)
+        discovery.usable_index = lambda index: 0
+        del os.environ["GPU_TENSOR_DEVICE"]
+        print(gt.get_default_device())
+        install()
+        for choice in None, "cuda", None:
+            gt.set_default_device(choice)
+            print(gt.get_default_device())
+    """
+    _, printed, errors = python("app/main.py", main=script)
+    assert printed.split() == ["cuda:0", "cpu", "cuda:0", "cpu"], errors
+
+
 def test_a_traceback_says_that_torch_is_gpu_tensor(python):
     _, _, errors = python(*RUN, "app/main.py", main="import torch; torch.ones(1).absent")
     assert "torch is gpu_tensor" in errors
