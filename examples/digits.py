@@ -1,4 +1,7 @@
-"""Classifies scikit-learn's handwritten digits by soft nearest neighbours."""
+"""Classifies scikit-learn's handwritten digits by soft nearest neighbours.
+
+python -m examples.digits
+"""
 
 import time
 

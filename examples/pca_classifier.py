@@ -1,4 +1,7 @@
-"""PCA and a classifier from scikit-learn, computed on our tensors: on the GPU if there is one."""
+"""PCA and a classifier from scikit-learn, computed on our tensors: on the GPU if there is one.
+
+python -m examples.pca_classifier
+"""
 
 import os
 

@@ -1,15 +1,14 @@
 """Gives each token of a text its log-probability under GPT-2, then continues the text greedily.
 
-python examples/score_text.py "The capital of France is" [--tokens N] [--model NAME_OR_FOLDER]
+python -m examples.score_text "The capital of France is" [--tokens N] [--model NAME_OR_FOLDER]
 
 Generation captures one step as a graph and replays it. With --eager it runs each op from Python.
 """
 
 import argparse
 
-from pretrained import load
-
 import gpu_tensor as torch
+from examples.pretrained import load
 
 MODEL = "distilbert/distilgpt2"
 

@@ -1,14 +1,13 @@
 """Ranks sentences by their meaning's closeness to a query, with a BERT sentence encoder.
 
-python examples/semantic_search.py "How do I bake bread?" [--corpus FILE] [--model NAME_OR_FOLDER]
+python -m examples.semantic_search "How do I bake bread?" [--corpus FILE] [--model NAME_OR_FOLDER]
 """
 
 import argparse
 from pathlib import Path
 
-from pretrained import load
-
 import gpu_tensor as torch
+from examples.pretrained import load
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 CORPUS = [

@@ -1,13 +1,11 @@
 """Family U: the model examples, end to end, beside the same code on PyTorch."""
 
 import builtins
-import sys
 from collections.abc import Callable
 from functools import cached_property
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from typing import NamedTuple
-from unittest.mock import patch
 
 import numpy as np
 
@@ -44,8 +42,7 @@ def example_on(name, library):
     spec = spec_from_file_location(name, EXAMPLES / f"{name}.py")
     module = module_from_spec(spec)
     module.__builtins__ = vars(builtins) | {"__import__": import_}
-    with patch.object(sys, "path", [str(EXAMPLES), *sys.path]):
-        spec.loader.exec_module(module)
+    spec.loader.exec_module(module)
     return module
 
 

@@ -9,11 +9,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import score_text
-import semantic_search
 import torch
 import transformers
 
+from examples import score_text, semantic_search
 from tests import simulator
 
 pytestmark = pytest.mark.filterwarnings("default")  # the reference libraries' own deprecations
@@ -77,8 +76,15 @@ def test_log_probabilities_and_greedy_tokens(device, tmp_path):
         ("digits", "accuracy: 98.9%"),
     ],
 )
-def test_runs_as_a_script_without_pytorch(script, expected):
-    command = [sys.executable, "-X", "importtime", ROOT / "examples" / f"{script}.py"]
-    finished = subprocess.run(command, capture_output=True, text=True, check=True)
+def test_runs_without_pytorch(script, expected):
+    command = [sys.executable, "-X", "importtime", "-m", f"examples.{script}"]
+    finished = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True)
     assert expected in finished.stdout
     assert "| torch\n" not in finished.stderr.replace("  ", "")
+
+
+def test_every_example_says_how_to_start_it():
+    programs = [each for each in (ROOT / "examples").glob("*.py") if each.stem != "pretrained"]
+    texts = {each.stem: each.read_text("utf-8") for each in programs}
+    assert len(texts) >= 7
+    assert [name for name, text in texts.items() if f"python -m examples.{name}" not in text] == []
