@@ -23,6 +23,10 @@ class Archive:
         self.members = {each.filename: each for each in self._zip.infolist()}
         if sum(each.compress_size for each in self._zip.infolist()) > source.size:
             raise damaged("its parts overlap, or are larger than the file")
+        # An archive is read from its end, which of several in one file would give the last.
+        starts = (each.header_offset for each in self._zip.infolist())
+        if min(starts, default=source.start) > source.start:
+            raise Unreadable("has more than one zip archive in it; save each to a file of its own")
 
     def member(self, name: str) -> ZipInfo:
         if name not in self.members:

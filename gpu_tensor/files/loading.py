@@ -34,8 +34,8 @@ def _naming(f: File) -> Iterator[None]:
     try:
         yield
     except Unreadable as error:
-        name = os.fspath(f) if isinstance(f, str | os.PathLike) else getattr(f, "name", "the data")
-        raise ValueError(f"load: {name} {error}") from None
+        name = os.fspath(f) if isinstance(f, str | os.PathLike) else getattr(f, "name", None)
+        raise ValueError(f"load: {name or 'the data'} {error}") from None
 
 
 @contextmanager
@@ -71,10 +71,14 @@ def _read_zip(archive: Archive, encoding: str) -> Any:
 def _read_any(source: Source, encoding: str) -> Any:
     head = source.file.read(_HEAD_BYTES)
     source.file.seek(source.start)
+    if source.start and not head:
+        raise Unreadable("is at its end; to read what was just written, call seek(0) first")
     if safetensors_files.is_start(head):
         return safetensors_files.read(source)
     if head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
-        return _read_zip(Archive(source), encoding)
+        contents = _read_zip(Archive(source), encoding)
+        source.file.seek(source.end)
+        return contents
     if head.startswith(numpy_files.MAGIC):
         return numpy_files.read_npy(source)
     if head.startswith(b"\x80") and pytorch_files.MAGIC in head[:32]:
@@ -90,7 +94,7 @@ def _contents(source: Source, encoding: str) -> Any:
     """What the file holds, with its tensors not yet read."""
     try:
         return _read_any(source, encoding)
-    except Unreadable:
+    except (Unreadable, MemoryError):
         raise
     except Exception as error:  # a field of the wrong type or size, wherever a parser meets it
         if isinstance(error, OSError) and error.errno != errno.EINVAL:  # which is a wild seek
@@ -119,16 +123,18 @@ class Loader:
                 raise Unreadable("is a shard index; pass its path, so that its shards can be found")
         tensors = dict.fromkeys(contents.shard_of)
         for shard, names in contents.shards_in(os.path.dirname(path)).items():
-            tensors.update(self._from_shard(shard, names))
+            tensors.update(self._from_shard(shard, names, contents))
         return tensors
 
-    def _from_shard(self, path: str, names: list[str]) -> Any:
+    def _from_shard(self, path: str, names: list[str], index: shards.Index) -> Any:
+        """The tensors that the index puts in this shard, and any that it does not list."""
         with _naming(path), _opened(path) as source:
             contents = _contents(source, self._encoding)
             for name in names:
                 if not isinstance(contents, dict) or name not in contents:
                     raise Unreadable(f"lacks {name!r}, which the index says that it holds")
-            return self._placed({name: contents[name] for name in names}, source)
+            unlisted = [name for name in contents if name not in index.shard_of]
+            return self._placed({name: contents[name] for name in names + unlisted}, source)
 
     def _placed(self, contents: Any, source: Source) -> Any:
         end = source.file.tell()  # where the next of several values in one file starts

@@ -20,7 +20,12 @@ from gpu_tensor.files.stored import (
     counts_of,
     damaged,
 )
-from gpu_tensor.files.unpickler import PYTHON_CONSTRUCTORS, Constructor, Unpickler
+from gpu_tensor.files.unpickler import (
+    DEFAULT_FACTORIES,
+    PYTHON_CONSTRUCTORS,
+    Constructor,
+    Unpickler,
+)
 
 
 @dataclass(frozen=True)
@@ -112,6 +117,7 @@ _CONSTRUCTORS: dict[str, Callable[..., Any]] = {
     **NUMPY_CONSTRUCTORS,
     "torch.Size": _size,
     "torch.device": _device,
+    "torch.torch_version.TorchVersion": lambda _, text: str.__str__(text),
     "torch._utils._rebuild_tensor": _tensor,
     "torch._utils._rebuild_tensor_v2": _tensor,
     "torch._utils._rebuild_tensor_v3": _tensor_with_dtype,
@@ -129,6 +135,7 @@ _CONSTRUCTORS: dict[str, Callable[..., Any]] = {
     ),
 }
 _ALLOWED: dict[str, Any] = {
+    **DEFAULT_FACTORIES,
     **{name: Constructor(make) for name, make in _CONSTRUCTORS.items()},
     **{f"{name}Storage": ElementType(element) for name, element in _CLASSES.items()},
     **{f"torch.{x}": each if each.name == x else ElementType(x) for x, each in ELEMENTS.items()},
@@ -138,7 +145,6 @@ _ALLOWED: dict[str, Any] = {
 # The starts of names that are refused, what the file then holds, and what to save in its place.
 _KNOWN_REFUSALS = {
     ("torch.nn.modules.",): ("a whole pickled module", "its state_dict()"),
-    ("argparse.Namespace",): ("a program's options", "vars() of them"),
     ("torch._utils._rebuild_sparse",): ("a sparse tensor", "its to_dense()"),
     ("torch._utils._rebuild_qtensor", "torch.Q", "torch.qint", "torch.quint"): (
         "a quantised tensor",

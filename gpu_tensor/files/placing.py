@@ -22,7 +22,9 @@ from gpu_tensor.core.primitives import Transfer
 from gpu_tensor.devices import CPU, device
 from gpu_tensor.files import MapLocation
 from gpu_tensor.files.stored import (
+    CHUNK_BYTES,
     ELEMENTS,
+    NAMESPACES,
     Source,
     Storage,
     StoredTensor,
@@ -36,7 +38,7 @@ from gpu_tensor.nn.parameter import Parameter
 from gpu_tensor.ops.conversion import Array
 from gpu_tensor.ops.from_data import as_tensor
 
-CHUNK_BYTES = 1 << 23  # read at a time, and all that the host holds of a tensor bound for a GPU
+_PLACED = (StoredTensor, Unfinished, dict, list, tuple, *NAMESPACES)  # tensors, and what holds them
 
 
 class Destinations:
@@ -116,7 +118,7 @@ class Placer:
         self._made: dict[int, tuple[Any, Any]] = {}  # by id, with the original to keep that its own
 
     def placed(self, value: Any) -> Any:
-        if not isinstance(value, StoredTensor | Unfinished | dict | list | tuple):
+        if not isinstance(value, _PLACED):
             return value
         if id(value) not in self._made:
             self._made[id(value)] = value, self._new(value)
@@ -127,6 +129,9 @@ class Placer:
             return self._tensor(value)
         if isinstance(value, Unfinished):
             return self.placed(value.value)
+        if isinstance(value, NAMESPACES):
+            self._new(vars(value))
+            return value
         if not isinstance(value, dict):
             return type(value)(map(self.placed, value))
         for items in (value, vars(value)) if isinstance(value, OrderedDict) else (value,):
@@ -179,6 +184,8 @@ class Placer:
         return chosen.contiguous()
 
     def _bytes_on(self, place: device, storage: Storage, element: dtypes.dtype) -> Tensor:
+        if place.type == "meta":
+            return allocated(_bytes_spec(storage.nbytes, place))
         swapped_size = element.to_real().itemsize if storage.is_big_endian else 1
         if storage.open:
             try:

@@ -1,11 +1,13 @@
 """Reads safetensors. The library's own reader takes only paths, and gives NumPy no float8."""
 
 import json
+from dataclasses import replace
 from math import prod
 from typing import Any
 
 from gpu_tensor.files import nesting
 from gpu_tensor.files.stored import (
+    CHUNK_BYTES,
     ELEMENTS,
     LONGEST_JSON,
     Source,
@@ -67,9 +69,37 @@ def read(source: Source) -> Any:
             raise damaged("its tensors overlap, or have gaps between them")
         position += nbytes
     source.skip(position - source.file.tell())
-    if position < source.end:
+    if position < source.end and not is_start(source.file.read(9)):  # of the next value saved
         raise damaged(f"it has {source.end - position} bytes after its last tensor")
 
-    if STRUCTURE in metadata:
-        return nesting.decoded(json.loads(metadata[STRUCTURE]), tensors)
-    return tensors["tensor"] if SINGLE in metadata and names == ["tensor"] else tensors
+    result: Any = tensors["tensor"] if SINGLE in metadata and names == ["tensor"] else tensors
+    # Programs that add, remove or change tensors often keep the metadata, which is then outdated.
+    if STRUCTURE in metadata and saved_on.keys() == tensors.keys():
+        result = nesting.decoded(json.loads(metadata[STRUCTURE]), tensors)
+        if isinstance(result, dict):
+            _untie_changed(result, tensors, source)
+    source.file.seek(position)
+    return result
+
+
+def _untie_changed(
+    result: dict[Any, Any], tensors: dict[str, StoredTensor], source: Source
+) -> None:
+    """A state dict's tied tensors have an entry each, and `result` has the first for them all."""
+    for name, own in tensors.items():
+        first = result.get(name)
+        if isinstance(first, StoredTensor) and not _are_equal(first, own, source):
+            result[name] = replace(own, is_parameter=first.is_parameter)
+
+
+def _are_equal(first: StoredTensor, second: StoredTensor, source: Source) -> bool:
+    def chunk(storage: Storage, start: int) -> bytes:
+        source.file.seek(storage.start + start)
+        return source.read(min(CHUNK_BYTES, storage.nbytes - start))
+
+    if first.storage is second.storage:
+        return True
+    return (first.element, first.shape) == (second.element, second.shape) and all(
+        chunk(first.storage, start) == chunk(second.storage, start)
+        for start in range(0, first.storage.nbytes, CHUNK_BYTES)
+    )

@@ -44,6 +44,11 @@ def _entries(obj: object) -> tuple[dict[str, Tensor], dict[str, str]]:
 
 
 def write(obj: object, f: File) -> None:
+    if isinstance(f, io.TextIOBase) or not (
+        isinstance(f, str | os.PathLike) or hasattr(f, "write")
+    ):
+        kind = type(f).__name__
+        raise TypeError(f"save: f must be a path or a file opened with 'wb', not a {kind}")
     tensors, metadata = _entries(obj)
     metadata[DEVICES] = json.dumps({name: str(each.device) for name, each in tensors.items()})
     if pairs := {name: view_as_real(each) for name, each in tensors.items() if each.is_complex()}:
@@ -60,7 +65,6 @@ def write(obj: object, f: File) -> None:
 def _write_to_path(
     arrays: dict[str, Array], metadata: dict[str, str], path: str | os.PathLike[str]
 ) -> None:
-
     try:
         replace_contents(path, lambda staged: safetensors.numpy.save_file(arrays, staged, metadata))
     except OSError as error:

@@ -19,7 +19,7 @@ _PREFERRED = (
     r".*\.safetensors",
     r"(?!training_args|optimizer|scheduler|rng_state).*\.(bin|pt|pth|ckpt|npz|npy)",
 )
-_SHARD = re.compile(r"-0*(\d+)-of-0*(?!1\b)\d+\b")
+_SHARD = re.compile(r"-\d+-of-(?!0*1\b)\d+\b")  # one of several
 
 
 @dataclass
@@ -66,6 +66,9 @@ def read_index(source: Source) -> Index:
 def weights_in(folder: str) -> str:
     """The path of the folder's one file of weights, or of its index."""
     names = sorted(name for name in os.listdir(folder) if not name.startswith("."))
+    if not any(map(_SHARD.search, names)):  # some programs write an index of their only file
+        needless = {f"{name}.index.json" for name in names}
+        names = [name for name in names if name not in needless]
     matches = ([name for name in names if re.fullmatch(each, name)] for each in _PREFERRED)
     found = next(filter(None, matches), [])
     if not found:

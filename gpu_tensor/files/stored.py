@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import io
+from argparse import Namespace
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import IO, Any
 
 from gpu_tensor import dtypes
 from gpu_tensor.base import MAX_RANK
 from gpu_tensor.layout import Ints, span
 
+CHUNK_BYTES = 1 << 23  # read at a time, and all that the host holds of a tensor bound for a GPU
 MOST_DEPTH = 100  # of containers in one another
 LONGEST_JSON = 100_000_000  # bytes; the limit of safetensors on its header
+NAMESPACES = (Namespace, SimpleNamespace)  # in which a checkpoint holds its program's options
 
 # Each dtype's name in a file, and the one that its bits are read as. Unsigned ones then widen.
 ELEMENTS = {each.name: each for each in (*dtypes.ALL, *dtypes.FLOAT8)}

@@ -7,10 +7,14 @@ tuples of any depth. So `pickletools` decodes the opcodes, and they are carried 
 
 from __future__ import annotations
 
-from collections import Counter, OrderedDict
+from argparse import Namespace
+from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path, PurePath, PureWindowsPath
 from pickletools import genops
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -18,6 +22,7 @@ import numpy as np
 from gpu_tensor.files.keys import SCALARS, KeyChecker, size_of
 from gpu_tensor.files.stored import (
     MOST_DEPTH,
+    NAMESPACES,
     Source,
     StoredTensor,
     Unfinished,
@@ -33,7 +38,7 @@ _LITERALS = {
 _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False, "EMPTY_TUPLE": ()}
 _EMPTY = {"EMPTY_LIST": list, "EMPTY_DICT": dict, "EMPTY_SET": set}
 _TUPLE_SIZES = {"TUPLE1": 1, "TUPLE2": 2, "TUPLE3": 3}
-_LEAVES = (*SCALARS, bytearray, np.ndarray, np.dtype, StoredTensor)
+_LEAVES = (*SCALARS, bytearray, PurePath, np.ndarray, np.dtype, StoredTensor)
 
 
 @dataclass(frozen=True)
@@ -159,6 +164,8 @@ class Unpickler:
                 if hasattr(OrderedDict, name):
                     raise damaged("its pickle replaces a method of a dict")
                 setattr(target, name, value)
+        elif isinstance(target, NAMESPACES) and isinstance(state, dict):
+            vars(target).update({str.__str__(name): value for name, value in self.items(state)})
         else:
             raise damaged("its pickle sets the state of a value that has none")
 
@@ -197,6 +204,8 @@ def _measure(value: Any, depth_left: int, known: dict[int, tuple[int, int]]) -> 
 def _parts_of(value: Any) -> Iterable[Any]:
     if isinstance(value, dict):
         return [*value.values(), *getattr(value, "__dict__", {}).values()]
+    if isinstance(value, NAMESPACES):
+        return vars(value).values()
     if isinstance(value, list | tuple | set | frozenset):
         return value
     if isinstance(value, Unfinished) and value.value is not None:
@@ -216,6 +225,17 @@ def _ordered_dict(unpickler: Unpickler, pairs: Any = ()) -> OrderedDict[Any, Any
     return OrderedDict((unpickler.key(key), value) for key, value in unpickler.items(pairs))
 
 
+def _default_dict(unpickler: Unpickler, factory: Any = None) -> defaultdict[Any, Any]:
+    if not any(factory is each for each in (None, *DEFAULT_FACTORIES.values())):
+        raise Unreadable("holds a defaultdict of something other than lists, dicts or numbers")
+    return defaultdict(factory)
+
+
+def _path(kind: type[PurePath], unpickler: Unpickler, *parts: Any) -> PurePath:
+    unpickler.spend(sum(map(str.__len__, parts)))
+    return kind(*parts)
+
+
 def _set(unpickler: Unpickler, members: Any = ()) -> set[Any]:
     return set(map(unpickler.key, unpickler.items(members)))
 
@@ -231,6 +251,14 @@ def _complex(unpickler: Unpickler, real: Any, imag: Any) -> complex:
     return complex(float.__float__(real), float.__float__(imag))
 
 
+_BUILT_IN_MODULES = ("builtins", "__builtin__")  # the second is Python 2's, and protocol 2's
+# A pickle may name these for a defaultdict, but cannot call them.
+DEFAULT_FACTORIES = {
+    **{
+        f"{x}.{each.__name__}": each for x in _BUILT_IN_MODULES for each in (list, dict, int, float)
+    },
+    "__builtin__.long": int,
+}
 _BUILT_IN: dict[str, Callable[..., Any]] = {
     "set": _set,
     "frozenset": lambda *arguments: frozenset(_set(*arguments)),
@@ -242,8 +270,14 @@ _BUILT_IN: dict[str, Callable[..., Any]] = {
 PYTHON_CONSTRUCTORS: dict[str, Callable[..., Any]] = {
     "collections.OrderedDict": _ordered_dict,
     "collections.Counter": lambda *arguments: Counter(_ordered_dict(*arguments)),
+    "collections.defaultdict": _default_dict,
+    "argparse.Namespace": lambda _: Namespace(),
+    "types.SimpleNamespace": lambda _: SimpleNamespace(),
     "_codecs.encode": _bytes,
+    **{f"{x}.{name}": make for x in _BUILT_IN_MODULES for name, make in _BUILT_IN.items()},
     **{
-        f"{x}.{name}": make for x in ("builtins", "__builtin__") for name, make in _BUILT_IN.items()
+        f"{module}.{name}": partial(_path, kind)
+        for module in ("pathlib", "pathlib._local")  # the second in Python 3.13
+        for name, kind in (("PosixPath", Path), ("WindowsPath", PureWindowsPath))
     },
 }

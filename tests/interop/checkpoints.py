@@ -5,7 +5,10 @@ import pickle
 import struct
 import tarfile
 import zipfile
-from collections import Counter, OrderedDict
+from argparse import Namespace
+from collections import Counter, OrderedDict, defaultdict
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import torch
@@ -23,7 +26,10 @@ def described(value):
         return is_parameter, value.dtype, value.shape, flat.view(torch.uint8).tolist()
     if isinstance(value, dict):
         items = [(described(key), described(each)) for key, each in value.items()]
-        return type(value), items, described(getattr(value, "_metadata", None))
+        metadata = described(getattr(value, "_metadata", None))
+        return type(value), items, metadata, getattr(value, "default_factory", None)
+    if isinstance(value, Namespace | SimpleNamespace):
+        return type(value), described(vars(value))
     if isinstance(value, list | tuple):
         return type(value).__name__, [described(each) for each in value]
     if isinstance(value, np.ndarray):
@@ -44,7 +50,8 @@ def pytorch_checkpoint():
         "parameter": torch.nn.Parameter(torch.ones(2, 2, dtype=torch.bfloat16)),
         7: {"size": grid.shape, "dtype": torch.float16, "device": torch.device("cuda", 1)},
         (1, "a"): [None, True, -(2**70), 1e-3, 2j, "é", b"\xff", b"", bytearray(b"x"), {3}, ()],
-        "counts": Counter("aab"),
+        "counts": [Counter("aab"), defaultdict(list, loss=[grid[0, 0]]), defaultdict(int)],
+        "args": Namespace(out=Path("/runs/a"), data=SimpleNamespace(mean=grid[0])),
         "numpy": [np.float64(0.5), np.int32(3), np.str_("é"), np.eye(2, 3, dtype=">f4").T],
     }
 

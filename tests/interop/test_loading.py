@@ -82,6 +82,16 @@ def test_a_big_endian_file_opens(method):
     assert described(loaded(zipped(members, method))) == described(tensors)
 
 
+def test_pytorchs_version_becomes_a_string():
+    assert loaded(saved_by_pytorch(torch.__version__)) == str(torch.__version__)
+
+
+def test_no_elements_are_read_for_the_meta_device(monkeypatch):
+    monkeypatch.delattr(placing, "_read")
+    tensor = loaded(saved_by_pytorch(torch.ones(2, 3).T), "meta")
+    assert (tensor.device.type, tensor.shape, tensor.stride()) == ("meta", (3, 2), (1, 3))
+
+
 def test_a_file_without_checksums_opens():
     torch.serialization.set_crc32_options(False)
     try:
@@ -184,9 +194,15 @@ def test_a_mapped_file_is_not_written_to(tmp_path, kind):
 
 
 def test_file_objects_are_read_from_where_they_are():
-    file = io.BytesIO(b"junk" + saved_by_pytorch(torch.ones(1), False) + saved_by_pytorch([2]))
+    values = saved_by_pytorch(torch.ones(1), False) + saved([2]) + saved([3])
+    file = io.BytesIO(b"junk" + values)
     file.seek(4)
-    assert (gt.load(file).tolist(), gt.load(file)) == ([1], [2])
+    assert (gt.load(file).tolist(), gt.load(file), gt.load(file)) == ([1], [2], [3])
+    file = io.BytesIO(b"junk" + saved_by_pytorch([4]))
+    file.seek(4)
+    assert gt.load(file) == [4]
+    with pytest.raises(ValueError, match=r"at its end.*seek\(0\)"):
+        gt.load(file)
     packed = gzip.open(io.BytesIO(gzip.compress(saved_by_pytorch(torch.ones(2)))))  # noqa: SIM115
     assert gt.load(packed, weights_only=False).tolist() == [1, 1]
     with pytest.raises(TypeError, match="opened with 'rb'"):
@@ -213,9 +229,18 @@ def test_shards_open_through_the_links_of_a_cache(tmp_path, save):
     assert described(gt.load(snapshot / name, "cpu")) == described(tensors)
 
 
+def test_a_tensor_that_the_index_leaves_out_is_loaded(tmp_path):
+    gt.save({"a": 1, "b": "outdated", "extra": 3}, tmp_path / "one")
+    gt.save({"a": "outdated", "b": 2}, tmp_path / "two")
+    write_index(tmp_path, {"a": "one", "b": "two"})
+    assert gt.load(tmp_path) == {"a": 1, "b": 2, "extra": 3}
+
+
 @pytest.mark.parametrize(
     "names",
     [
+        ["model.safetensors", "model.safetensors.index.json"],
+        ["model-00001-of-00001.safetensors"],
         ["model.safetensors", "model.fp16.safetensors", "pytorch_model.bin", "config.json"],
         ["pytorch_model.bin", "optimizer.pt", "adapter.safetensors"],
         ["best.pth", "training_args.bin", "._best.pth"],
@@ -232,7 +257,7 @@ def test_a_folders_usual_file_is_chosen(tmp_path, names):
     [
         (["config.json"], "no file of weights; it has config.json"),
         (["a.pt", "b.pt"], "name one of a.pt, b.pt"),
-        (["model.safetensors", "model.safetensors.index.json"], "several files"),
+        (["model.safetensors", "model.safetensors.index.json", "model-1-of-10.x"], "several files"),
         (["model-00001-of-00002.safetensors"], "not their .index.json"),
     ],
 )

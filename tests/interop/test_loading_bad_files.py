@@ -1,6 +1,5 @@
 """What `load` refuses, it names. No file makes it run code, crash, hang or take much memory."""
 
-import argparse
 import io
 import json
 import os
@@ -10,7 +9,9 @@ import struct
 import tracemalloc
 import warnings
 import zipfile
+from collections import defaultdict
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -73,7 +74,7 @@ def quantised():
 
 def cyclic():
     value = []
-    value.append(value)
+    value.append(SimpleNamespace(parent=value))
     return saved_by_pytorch(value)
 
 
@@ -82,7 +83,9 @@ CAUSES = {
     "whole pickled module.*Linear.*state_dict": lambda: saved_by_pytorch(torch.nn.Linear(1, 1)),
     "Python object.*Net.*state_dict": lambda: saved_by_pytorch(Net(), is_zip=False),
     "TorchScript": script,
-    r"argparse.Namespace.*vars\(\)": lambda: saved_by_pytorch({"args": argparse.Namespace()}),
+    "defaultdict of something other": lambda: saved_by_pytorch(defaultdict(bytes)),
+    "calls something other": lambda: with_pickle(b"c__builtin__\nlist\n)R"),
+    "more than one zip": lambda: saved_by_pytorch(torch.ones(2)) + saved_by_pytorch(torch.ones(3)),
     "sparse tensor.*to_dense": lambda: saved_by_pytorch(torch.eye(2).to_sparse()),
     "quantised tensor.*dequantize": quantised,
     "meta tensor": lambda: saved_by_pytorch(torch.ones(1, device="meta")),

@@ -1,5 +1,6 @@
 """`save` takes a whole checkpoint, and what it writes stays safetensors."""
 
+import io
 import json
 import math
 from collections import OrderedDict
@@ -9,6 +10,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 import safetensors.torch
+import torch
 
 import gpu_tensor as gt
 from gpu_tensor import dtypes
@@ -66,6 +68,30 @@ def test_other_programs_see_every_key_of_a_tied_state_dict():
     assert sorted(safetensors.torch.load(data)) == list(model)
     assert described(got := loaded(data)) == described(model)
     assert got["embed.weight"].data_ptr() == got["head.weight"].data_ptr()
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda tensors: tensors.update(scale=torch.ones(1)),
+        lambda tensors: tensors.pop("embed.weight"),
+        lambda tensors: tensors["head.weight"].add_(1),
+        lambda tensors: tensors.update({"head.weight": tensors["head.weight"].view(2)}),
+    ],
+)
+def test_another_programs_edits_count_though_it_keeps_the_metadata(tmp_path, edit):
+    gt.save(checkpoint()["model"], path := tmp_path / "file")
+    with safetensors.safe_open(path, "torch") as file:
+        metadata = file.metadata()
+    edit(tensors := safetensors.torch.load(path.read_bytes()))
+    got = loaded(safetensors.torch.save(tensors, metadata))
+    assert described(sorted(got.items())) == described(sorted(tensors.items()))
+
+
+@pytest.mark.parametrize("file", [io.StringIO(), {"swapped": "arguments"}])
+def test_what_is_not_a_binary_file_is_named(file):
+    with pytest.raises(TypeError, match="a path or a file opened with 'wb'"):
+        gt.save("file", file)
 
 
 def test_a_flat_dict_has_only_its_devices_added():
