@@ -384,6 +384,7 @@ class Distances(Primitive):
     c, as (..., n, 1) and (..., 1, m). The result (..., n, m) holds -2 (a - c) . (b - c) already.
     The sum of the three is the squared distance, and is used if it is finite and above
     `least_square` plus `LEAST_SHARE` of the other two. Other distances come from a - b.
+    The CPU is given only a and b, and makes the rest a tile at a time.
     """
 
     LEAST_SHARE = 1 / 8  # so that cancellation costs at most three bits

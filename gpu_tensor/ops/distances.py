@@ -8,6 +8,7 @@ from gpu_tensor.base import Spec, Tensor, contiguous_spec
 from gpu_tensor.core.caching import planned
 from gpu_tensor.core.dispatch import Call, call_of, common_device
 from gpu_tensor.core.primitives import Distances, Matmul
+from gpu_tensor.devices import CPU
 from gpu_tensor.fusion.composites import composite
 from gpu_tensor.layout import Ints, broadcast_shapes
 from gpu_tensor.ops import matmul, pointwise, reduction
@@ -41,11 +42,13 @@ def _plan_products(result: Spec, left: Spec, right: Spec) -> Call:
 def _by_product(x1: Tensor, x2: Tensor, batch: Ints) -> Tensor:
     """|a - b|^2 = |a|^2 + |b|^2 - 2 a.b, around the mean of x2 so that fewer pairs cancel."""
     first, second = x1._spec, x2._spec
+    shape = (*batch, first.shape[-2], second.shape[-2])
+    spec = contiguous_spec(shape, first.dtype, common_device("cdist", (first, second)))
+    if spec.device is CPU:
+        return _plan_distances(spec, first, second).run(x1, x2)
     dims = -2 if first.shape[:-2] == batch else tuple(range(second.rank - 1))
     centre = pointwise.nan_to_num(reduction.mean(x2, dims, True), 0, 0, 0)
     a, b = x1 - centre, x2 - centre
-    shape = (*batch, first.shape[-2], second.shape[-2])
-    spec = contiguous_spec(shape, first.dtype, common_device("cdist", (first, second)))
     result = _plan_products(spec, a._spec, b.mT._spec).run(a, b.mT)
     operands = x1, x2, _squared_lengths(a), _squared_lengths(b).mT
     _plan_distances(spec, *(each._spec for each in operands)).kernel(result, *operands)

@@ -97,6 +97,19 @@ def test_few_pairs_of_embeddings_are_subtracted(clusters, copies, monkeypatch):
     assert sum(subtracted) <= 1200
 
 
+@pytest.mark.parametrize(
+    ("depth", "clusters", "widens"), [(16, 1, True), (17, 1, False), (80, 1, False), (80, 4, True)]
+)
+def test_the_product_is_in_float64_where_many_pairs_cancel(depth, clusters, widens, monkeypatch):
+    dtypes, product = [], distances.products.floats
+    monkeypatch.setattr(
+        distances.products, "floats", lambda a, *rest: dtypes.append(a.dtype) or product(a, *rest)
+    )
+    a, b = gt.tensor(clustered(1600, depth, clusters, 1e3), dtype=gt.float32).split([1500, 100])
+    assert_close(gt.cdist(a, b), by_differences(exact(a), exact(b)), 24)
+    assert (np.float64 in dtypes) == widens
+
+
 @pytest.mark.parametrize(("shape", "products"), [((30, 8), 0), ((200, 8), 1), ((50, 30, 8), 1)])
 def test_small_sets_are_subtracted(shape, products, monkeypatch):
     calls, product = [], ops._by_product

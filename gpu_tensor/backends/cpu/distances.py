@@ -1,56 +1,99 @@
 """Euclidean distances from products, a tile of pairs at a time.
 
-Pairs whose products cancel are computed again: those of a cluster by a product around one of its
-own points, and what is then left by differences.
+Where many pairs of float32 points would cancel, the product is in float64. Pairs that still cancel
+are computed again: those of a cluster by a product around one of its own points, and what is then
+left by differences.
 """
 
-from typing import Any
+from math import prod
 
 import numpy as np
 
 from gpu_tensor import layout
-from gpu_tensor.backends.cpu import blocks, reducers, threads
+from gpu_tensor.backends.cpu import blocks, lines, matmul, products, reducers, threads
 from gpu_tensor.backends.cpu.blocks import Array, Block, Grid
 from gpu_tensor.core.primitives import Distances, Kernel
 
-_TILE_SIDE = 512
 _WORTH_A_PRODUCT = 1 << 15  # differences, which take as long as the calls around a product
 _NORM = reducers.norm(1)
+_FLOAT64 = np.dtype(np.float64)
+_SHALLOW = 16  # with so few coordinates many pairs cancel, and a product in float64 costs little
+_WORTH_A_SAMPLE = 1 << 23  # multiplications
+_WIDE_SHARE = 2.0**-23  # as LEAST_SHARE, for float32 points multiplied in float64
 
 
 def prepare(work: Distances) -> Kernel:
-    *batch, rows, _ = shape = work.result.shape
-    axes = layout.axes_of(shape)
-    least = [*(1 for _ in batch), min(rows, _TILE_SIDE), 1]
-    grid = Grid(axes, blocks.fit(axes, blocks.BLOCK, least=least))
+    batch, depth = work.result.shape[:-2], work.tensors[0].shape[-1]
+    grid = Grid(layout.axes_of(work.result.shape), _tile(work.result.shape, depth))
+    is_large = work.result.numel * depth >= _WORTH_A_SAMPLE
 
-    def kernel(result: Any, *operands: Any) -> None:
-        arrays = [each._array for each in operands]
-        a, b, a_squares, b_squares = (np.broadcast_to(x, (*batch, *x.shape[-2:])) for x in arrays)
+    def measure(out: Array, a: Array, b: Array) -> None:
+        if batch:
+            a, b = (np.broadcast_to(x, (*batch, *x.shape[-2:])) for x in (a, b))
+        widens = a.dtype != _FLOAT64 and (depth <= _SHALLOW or (is_large and _cancels(work, a, b)))
 
-        def finish(block: Block) -> None:
-            matrices, of_a, of_b = block[:-2], block[:-1], (*block[:-2], block[-1])
-            tile = result._array[block]
-            pending = _finish(work, tile, a_squares[of_a], b_squares[matrices][..., block[-1]])
-            if pending.any():
-                _recompute(work, tile, pending, a[of_a], b[of_b])
+        def visit(block: Block) -> None:
+            tile, left, right = out[block], a[block[:-1]], b[(*block[:-2], block[-1])]
+            centre = np.mean(right, -2, _FLOAT64 if widens else None, keepdims=True)
+            centre[~np.isfinite(centre)] = 0
+            if (pending := _by_product(work, tile, left, right, centre)) is not None:
+                _recompute(work, tile, pending, left, right)
 
-        threads.alone(grid.each, finish)
+        grid.each(visit)
 
-    return kernel
+    return lambda result, a, b: threads.alone(measure, result._array, a._array, b._array)
 
 
-def _finish(work: Distances, products: Array, a_squares: Array, b_squares: Array) -> Array:
-    """Turns the products into distances in place, and says which cannot be trusted."""
-    bounds = a_squares + b_squares
-    products += bounds
-    bounds *= work.LEAST_SHARE
-    bounds += work.least_square
-    is_trusted: Array = products > bounds
-    if not products.max() < np.inf:
-        is_trusted &= products < np.inf
-    np.sqrt(products, out=products)
-    return ~is_trusted
+def _tile(shape: layout.Ints, depth: int) -> list[int]:
+    """Halved until it fits the cache and each core has one. Deep points need large products."""
+    sizes, most = list(shape), blocks.BLOCK * (1 if depth <= 4 * _SHALLOW else blocks.STREAMED)
+    while True:
+        *batch, m, n = sizes
+        footprint = prod(batch) * (m * n + (m + n) * min(depth, 256) // 2)
+        is_shared_out = prod(shape) >= matmul.TASKS * prod(sizes)
+        if footprint <= (most if is_shared_out else blocks.BLOCK // 2):
+            return sizes
+        axis = next((axis for axis, size in enumerate(batch) if size > 1), -2 if m >= n else -1)
+        sizes[axis] = -(-sizes[axis] // 2)
+
+
+def _cancels(work: Distances, a: Array, b: Array) -> bool:
+    """Whether so many pairs of a sample cancel that a product in float64 is the quicker way."""
+    first = (0,) * (a.ndim - 2)
+    a, b = a[first][:: -(-a.shape[-2] // 16)], b[first][:: -(-b.shape[-2] // 96)]
+    pending = _by_product(work, np.empty((len(a), len(b)), a.dtype), a, b, b.mean(0))
+    return pending is not None and 64 * np.count_nonzero(pending) > pending.size
+
+
+def _extended(points: Array, centre: Array, place: int) -> tuple[Array, Array]:
+    """Points around the centre with two more coordinates: 1, and at `place` the squared length."""
+    *others, depth = points.shape
+    extended = np.empty((*others, depth + 2), centre.dtype)
+    np.subtract(points, centre, out=extended[..., :depth])
+    rows = extended.reshape(-1, depth + 2)
+    squares = lines.total(rows[:, :depth, None], squared=True).reshape(others)
+    extended[..., -3 - place] = 1
+    extended[..., place] = squares
+    return extended, squares
+
+
+def _by_product(work: Distances, out: Array, a: Array, b: Array, centre: Array) -> Array | None:
+    """Writes distances, computed in the centre's dtype, and marks any that cannot be trusted."""
+    (left, a_squares), (right, b_squares) = _extended(a, centre, -2), _extended(b, centre, -1)
+    (left if left.size < right.size else right)[..., :-2] *= -2
+    is_wide = centre.dtype != out.dtype
+    squares = products.floats(left, right.mT, None if is_wide else out)
+    if is_wide:
+        out[...] = squares
+    share, largest = _WIDE_SHARE if is_wide else work.LEAST_SHARE, a_squares.max() + b_squares.max()
+    pending = None
+    is_in_range = largest < np.finfo(out.dtype).max / 4
+    if not (is_in_range and out.min() > share * largest + work.least_square):
+        least = (share * a_squares + work.least_square).astype(out.dtype)[..., None]
+        least = least + (share * b_squares).astype(out.dtype)[..., None, :]
+        pending = ~((out > least) & (out < np.inf))
+    np.sqrt(out, out=out)
+    return pending
 
 
 def _recompute(work: Distances, tile: Array, pending: Array, a: Array, b: Array) -> None:
@@ -74,10 +117,13 @@ def _by_clusters(work: Distances, tile: Array, pending: Array, a: Array, b: Arra
         columns = np.flatnonzero(pending[row])
         rows = np.flatnonzero(pending[:, columns[len(columns) // 2]] & is_open)
         is_open[rows] = False
-        left, right = a[rows] - a[row], b[columns] - a[row]
-        found = (-2 * left) @ right.T
-        cancels = _finish(work, found, np.vecdot(left, left)[:, None], np.vecdot(right, right))
-        cancels &= left.any(1)[:, None] | right.any(1)  # copies of the centre are exactly 0 apart
+        left, right, centre = a[rows], b[columns], a[row]
+        found = np.empty((len(rows), len(columns)), tile.dtype)
+        cancels = _by_product(work, found, left, right, centre)
+        if cancels is None:
+            cancels = np.zeros(found.shape, bool)
+        # Copies of the centre are exactly 0 apart.
+        cancels &= (left != centre).any(1)[:, None] | (right != centre).any(1)
         cluster = np.ix_(rows, columns)
         tile[cluster] = np.where(cancels, tile[cluster], found)
         pending[cluster] &= cancels
