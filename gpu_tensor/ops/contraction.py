@@ -6,14 +6,15 @@ import heapq
 import math
 import string
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from itertools import chain, combinations
 from typing import Any, NamedTuple
 
-from gpu_tensor.base import Tensor, view_of
-from gpu_tensor.core.caching import planned
+from gpu_tensor.base import Spec, Tensor, view_of
+from gpu_tensor.core.caching import planned_untyped
 from gpu_tensor.interop.foreign import adopted
-from gpu_tensor.layout import Ints
+from gpu_tensor.layout import Ints, reshaped_strides
 from gpu_tensor.ops import matmul, pointwise, reduction, views
 from gpu_tensor.ops.arguments import ints_of, public, require_one_dtype, wrap_dims
 from gpu_tensor.ops.casting import cast
@@ -24,26 +25,70 @@ Labels = tuple[Label, ...]
 
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase
 
+# For each dim of a view, the labels that it merges; for each of those, the dims that have it.
+_Arrangement = tuple[tuple[Ints, ...], ...]
+# The dims that have each label. Those of size 1 are left out, which is how they broadcast.
+_Term = dict[Label, Ints]
 
-class _Term(NamedTuple):
-    tensor: Tensor
-    labels: Labels  # distinct; dims of size 1 have been dropped, which is how they broadcast
 
-    def arranged(self, *groups: Sequence[Label]) -> Tensor:
-        """With one dim for each group of labels, of size 1 if this term has none of them."""
-        places = [[self.labels.index(x) for x in group if x in self.labels] for group in groups]
-        shape = self.tensor._spec.shape
-        ordered = views.permute(self.tensor, [place for group in places for place in group])
-        return views.reshaped(
-            ordered, tuple(math.prod(shape[p] for p in group) for group in places)
-        )
+@planned_untyped
+def _plan_view(spec: Spec, arrangement: _Arrangement) -> tuple[Spec, Ints | None]:
+    """With the shape that the view is to be copied into, if its dims cannot be merged in place.
 
-    def summed_to(self, needed: set[Label]) -> _Term:
-        dims = [dim for dim, label in enumerate(self.labels) if label not in needed]
-        if not dims:
-            return self
-        total = reduction.sum(self.tensor, dims, dtype=self.tensor._spec.dtype)
-        return _Term(total, tuple(label for label in self.labels if label in needed))
+    A repeated label is a diagonal: one dim whose stride is the sum of theirs.
+    """
+    labelled = list(chain(*arrangement))
+    sizes = tuple(spec.shape[dims[0]] for dims in labelled)
+    strides = tuple(sum(spec.strides[dim] for dim in dims) for dims in labelled)
+    shape = tuple(math.prod(spec.shape[dims[0]] for dims in group) for group in arrangement)
+    merged = reshaped_strides(sizes, strides, shape)
+    if merged is None:
+        return spec.viewed(sizes, strides), shape
+    return spec.viewed(shape, merged), None
+
+
+def _arranged(tensor: Tensor, arrangement: _Arrangement) -> Tensor:
+    spec, shape = _plan_view(tensor._spec, arrangement)
+    view = view_of(tensor, spec)
+    return view if shape is None else views.reshaped(view, shape)
+
+
+def _arrangement(term: _Term, groups: Iterable[Sequence[Label]]) -> _Arrangement:
+    """One dim for each group of labels, of size 1 if the term has none of them."""
+    return tuple(tuple(term[label] for label in group if label in term) for group in groups)
+
+
+def _term_of(groups: Iterable[Sequence[Label]]) -> _Term:
+    """Of a result with a dim for each group, which has one label or none."""
+    return {label: (dim,) for dim, group in enumerate(groups) for label in group}
+
+
+class _Factor(NamedTuple):
+    """How a term is made ready: summed over the labels that nothing else has, and arranged."""
+
+    for_sum: _Arrangement
+    summed: Ints
+    arrangement: _Arrangement
+
+    def of(self, tensor: Tensor) -> Tensor:
+        if self.summed:
+            unsummed = _arranged(tensor, self.for_sum)
+            tensor = reduction.sum(unsummed, self.summed, dtype=tensor._spec.dtype)
+        return _arranged(tensor, self.arrangement)
+
+
+def _factor(term: _Term, groups: Sequence[Sequence[Label]]) -> _Factor:
+    needed = set(chain(*groups))
+    summed = tuple(dim for dim, label in enumerate(term) if label not in needed)
+    rest = _term_of([label] for label in term if label in needed) if summed else term
+    for_sum = _arrangement(term, ([label] for label in term))
+    return _Factor(for_sum, summed, _arrangement(rest, groups))
+
+
+class _Product(NamedTuple):
+    left: _Factor
+    right: _Factor
+    multiply: Callable[[Tensor, Tensor], Tensor]
 
 
 def _labels_of(equation: str, subscripts: str, ellipsis_rank: int) -> Labels:
@@ -53,8 +98,7 @@ def _labels_of(equation: str, subscripts: str, ellipsis_rank: int) -> Labels:
     return (*before, *(range(-ellipsis_rank, 0) if dots else ()), *after)
 
 
-@planned
-def _parse(equation: str, *shapes: Ints) -> tuple[list[Labels], Labels, dict[Label, int]]:
+def _parse(equation: str, shapes: Sequence[Ints]) -> tuple[list[Labels], Labels, dict[Label, int]]:
     """Each operand's labels, the result's, and the size of each label."""
     given, arrow, wanted = equation.replace(" ", "").partition("->")
     parts = given.split(",")
@@ -84,58 +128,44 @@ def _parse(equation: str, *shapes: Ints) -> tuple[list[Labels], Labels, dict[Lab
     return operands, result, sizes
 
 
-def _term(tensor: Tensor, labels: Labels) -> _Term:
-    """A repeated label is a diagonal: one dim whose stride is the sum of theirs."""
-    spec = tensor._spec
-    sizes, strides = dict[Label, int](), Counter[Label]()
-    for label, size, stride in zip(labels, spec.shape, spec.strides, strict=True):
-        if size != 1:
-            sizes[label] = size
-            strides[label] += stride
-    return _Term(
-        view_of(tensor, spec.viewed(list(sizes.values()), list(strides.values()))), tuple(sizes)
-    )
+def _term(labels: Labels, shape: Ints) -> _Term:
+    term: _Term = {}
+    for dim, label in enumerate(labels):
+        if shape[dim] != 1:
+            term[label] = (*term.get(label, ()), dim)
+    return term
 
 
-def _multiplied(left: _Term, right: _Term, needed: set[Label], sizes: dict[Label, int]) -> _Term:
-    left, right = (
-        left.summed_to(needed | set(right.labels)),
-        right.summed_to(needed | set(left.labels)),
-    )
-    shared = [label for label in left.labels if label in right.labels]
+def _product(left: _Term, right: _Term, needed: set[Label]) -> tuple[_Product, _Term]:
+    shared = [label for label in left if label in right]
     inner = [label for label in shared if label not in needed]
-    rows = [label for label in left.labels if label not in shared]
-    columns = [label for label in right.labels if label not in shared]
+    rows = [label for label in left if label in needed and label not in shared]
+    columns = [label for label in right if label in needed and label not in shared]
     labels = (*(label for label in shared if label in needed), *rows, *columns)
     if not inner:
         each = [[label] for label in labels]
-        return _Term(pointwise.mul(left.arranged(*each), right.arranged(*each)), labels)
+        return _Product(_factor(left, each), _factor(right, each), pointwise.mul), _term_of(each)
     # Only the last row and the last column label are matrix dims. As batch dims the others are
     # read in place whatever their strides, and folded back in where they can be.
-    batch = [[label] for label in labels if label not in rows[-1:] + columns[-1:]]
-    product = matmul.multiply(
-        "einsum",
-        left.arranged(*batch, rows[-1:], inner),
-        right.arranged(*batch, inner, columns[-1:]),
-    )
-    labels = (*(label for (label,) in batch), *rows[-1:], *columns[-1:])
-    return _Term(views.reshaped(product, tuple(sizes[label] for label in labels)), labels)
+    row, column = rows[-1:], columns[-1:]
+    batch = [[label] for label in labels if label not in row + column]
+    factors = _factor(left, [*batch, row, inner]), _factor(right, [*batch, inner, column])
+    return _Product(*factors, partial(matmul.multiply, "einsum")), _term_of([*batch, row, column])
 
 
 def _volume(labels: Iterable[Label], sizes: dict[Label, int]) -> int:
     return math.prod(sizes[label] for label in labels)
 
 
-@planned
 def _order(
-    result: Labels, sized: tuple[tuple[Label, int], ...], *operands: Labels
+    result: Labels, sizes: dict[Label, int], operands: Sequence[_Term]
 ) -> list[tuple[int, int, set[Label]]]:
     """Which terms to multiply, and the labels that each product keeps. It takes the first's place.
 
     The pair with the smallest product goes first. A product keeps every label that other terms
     have, so only its own pairs need sizing again.
     """
-    sizes, terms = dict(sized), dict(enumerate(map(set, operands)))
+    terms = dict(enumerate(map(set, operands)))
     uses = Counter(chain(result, *operands))
     versions = Counter[int]()  # how often each term has been replaced or removed
 
@@ -162,11 +192,15 @@ def _order(
     return steps
 
 
-def _contracted(given: list[_Term], result: Labels, sizes: dict[Label, int]) -> Tensor:
-    terms = dict(enumerate(given))
-    for first, second, needed in _order(result, tuple(sizes.items()), *(x.labels for x in given)):
-        terms[first] = _multiplied(terms[first], terms.pop(second), needed, sizes)
-    return terms[0].summed_to(set(result)).arranged(*([label] for label in result))
+@planned_untyped
+def _plan(equation: str, *shapes: Ints) -> tuple[list[tuple[int, int, _Product]], _Factor]:
+    """The products, with the numbers of their terms, and what makes the result of the last."""
+    operands, result, sizes = _parse(equation, shapes)
+    terms, products = list(map(_term, operands, shapes)), []
+    for first, second, needed in _order(result, sizes, terms):
+        product, terms[first] = _product(terms[first], terms[second], needed)
+        products.append((first, second, product))
+    return products, _factor(terms[0], [[label] for label in result])
 
 
 def _from_sublists(arguments: Sequence[Any]) -> tuple[str, Sequence[Any]]:
@@ -192,8 +226,11 @@ def einsum(*arguments: Any) -> Tensor:
         equation, operands = _from_sublists(arguments)
     elif len(operands) == 1 and isinstance(operands[0], tuple | list):
         operands = adopted(operands[0])
-    labels, result, sizes = _parse(equation, *(each._spec.shape for each in operands))
-    return _contracted(list(map(_term, operands, labels)), result, sizes)
+    products, last = _plan(equation, *[each._spec.shape for each in operands])
+    terms = dict(enumerate(operands))
+    for first, second, (left, right, multiply) in products:
+        terms[first] = multiply(left.of(terms[first]), right.of(terms.pop(second)))
+    return last.of(terms[0])
 
 
 @public
