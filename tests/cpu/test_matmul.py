@@ -68,13 +68,24 @@ def test_zero_times_infinity_is_nan(shapes):
 
 
 @pytest.mark.parametrize("name", ["float32", "float16"])
-@pytest.mark.parametrize("shape", [(5, 2001, 300), (2001, 5, 300), (70_000, 3, 8)])
+@pytest.mark.parametrize(
+    "shape", [(5, 2001, 300), (2001, 5, 300), (70_000, 3, 8), (40, 7001, 120), (41, 700, 120)]
+)
 @pytest.mark.parametrize("order", ["C", "F"])
 def test_skinny_products_are_cut_into_panels(name, shape, order):
     (m, n, k), rng = shape, np.random.default_rng(0)
     a, b = (rng.integers(-2, 3, size).astype(name) for size in [(m, k), (k, n)])
     (got,) = run(Matmul, [blank((m, n), name)], [a, b.copy(order)])
     assert_same(got, wide(a) @ wide(b))
+
+
+@pytest.mark.parametrize("name", ["float32", "float16", "int32"])
+@pytest.mark.parametrize("shape", [(255, 4, 4), (70_000, 4, 4), (300, 3, 5), (300, 1, 7)])
+def test_many_tiny_matrices_by_vectors(name, shape):
+    rng = np.random.default_rng(0)
+    a, b = (rng.integers(-9, 9, size).astype(name) for size in [shape, (shape[0], shape[2], 1)])
+    for left in a, a.copy("F"):
+        assert_same(*run(Matmul, [blank((*shape[:2], 1), name)], [left, b]), wide(a) @ wide(b))
 
 
 @pytest.mark.parametrize("order", ["C", "F"])

@@ -25,7 +25,7 @@ M, N, K = -3, -2, -1  # a tile's sizes end with these
 SERIAL_PRODUCT, _SERIAL_DOT = 1 << 18, 1 << 13  # multiplications that BLAS starts no threads for
 _TINY_PRODUCT = 64  # multiplications that cost less than calling BLAS
 _MANY = 256  # tiny matrices that repay moving the batch innermost
-TASK_NANOSECONDS = 50_000  # the least that is worth waking a thread for
+TASK_NANOSECONDS = 110_000  # the least that is worth waking a thread for
 _LEAST_SIDE = 192  # BLAS packs both operands for each tile, which shows below this
 # The machine's cores, not the threads in use, so that those change no result.
 _CORES = os.cpu_count() or 1

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from gpu_tensor.backends.cpu import lines
 from gpu_tensor.backends.cpu.blocks import BLOCK, Array
 
 SKINNY = 16  # with this few rows or columns a product is bound by memory
@@ -12,6 +13,7 @@ SKINNY = 16  # with this few rows or columns a product is bound by memory
 # run along K, up to this many results.
 _UNPACKED_PRODUCTS, _UNPACKED_RESULTS = 10**6, 1200
 _LEAST_PANEL = 32
+_MOST_SWAPPED = 128  # rows
 LONG = 4096  # for a small result BLAS adds in one chain, which drifts when K is longer
 
 
@@ -24,17 +26,37 @@ def floats(left: Array, right: Array, out: Array | None) -> Any:
 def _unsplit(left: Array, right: Array, out: Array | None) -> Any:
     (m, k), n = left.shape[-2:], right.shape[-1]
     if 1 < min(m, n) <= SKINNY and (panel := _panel_width(left, right)):
-        if out is None:
-            batch = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
-            out = np.empty((*batch, m, n), left.dtype)
+        out = _result(left, right, out)
         _by_panels(*((left, right, out) if m <= n else (right.mT, left.mT, out.mT)), panel)
         return out
+    has_few_rows = 1 < m <= min(k // 3, n // 3, _MOST_SWAPPED) and m * n > _UNPACKED_RESULTS
+    if has_few_rows and right.strides[-2] == right.itemsize:
+        return _swapped(left, right, _result(left, right, out))
     # np.matmul holds the interpreter's lock while it makes a small result, however long it takes.
     # np.dot does not, but it copies strided operands, and skips a factor of 0 when K is 1.
     is_dense = left.flags.forc and right.flags.forc and (out is None or out.flags.c_contiguous)
     if left.ndim == 2 and is_dense and k > 1 and m * n <= 4096:
         return left.dot(right, out)
     return np.matmul(left, right, out)
+
+
+def _result(left: Array, right: Array, out: Array | None) -> Array:
+    if out is not None:
+        return out
+    batch = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
+    return np.empty((*batch, left.shape[-2], right.shape[-1]), left.dtype)
+
+
+def _swapped(left: Array, right: Array, out: Array) -> Array:
+    """For a few rows and a large operand that runs along K, such as a linear layer's weight.
+
+    OpenBLAS packs that several times sooner as its left operand, which repays a transposition.
+    """
+    width = max(8 * left.shape[-2], BLOCK // 2 // prod(out.shape[:-1]))
+    for start in range(0, right.shape[-1], width):
+        columns = slice(start, start + width)
+        out[..., columns] = np.matmul(right[..., columns].mT, left.mT).mT
+    return out
 
 
 def _run_length(left: Array, right: Array) -> int:
@@ -89,7 +111,15 @@ def integers(left: Array, right: Array, out: Array | None) -> Any:
 
 
 def across_batch(left: Array, right: Array, out: Array | None) -> Any:
-    """Tiny matrices, with the batch moved innermost so that each loop runs along it."""
+    """Tiny matrices, in loops that run along the batch.
+
+    A vector is repeated for each row. Otherwise the batch is moved innermost.
+    """
+    is_by_rows = left.flags.c_contiguous and left.dtype.kind == "f"
+    if right.shape[-1] == 1 and is_by_rows and left.shape[:-2] == right.shape[:-2]:
+        terms = np.repeat(right.mT, left.shape[-2], -2)
+        terms *= left
+        return lines.total(terms.reshape(-1, left.shape[-1], 1)).reshape(*left.shape[:-1], 1)
     rank = left.ndim
     order = (rank - 2, rank - 1, *range(rank - 2))
     sums = np.einsum(
