@@ -89,6 +89,7 @@ class Arange(Primitive):
 Reducer = Literal[
     "sum", "mean", "prod", "var", "std", "norm", "logsumexp", "any", "all",
     "amax", "amin", "argmax", "argmin", "max", "min",
+    "nansum", "nanmean", "count_nonzero", "kthvalue", "median",
 ]  # fmt: skip
 
 
@@ -102,12 +103,16 @@ class Reduce(Primitive):
     from the operand's. "var" and "std" divide by max(0, count - correction). "norm" is the
     Euclidean norm times `scale`. Those three and "mean" are right whenever the result is in range,
     even if a sum or a square is not. A value that comes with an index has that element's bits.
+
+    Only the CPU has the last five reducers. "kthvalue" and "median" give the element that a stable
+    sort would put at `rank`, and its index if there are two results; the first NaN wins "median".
     """
 
     reducer: Reducer
     dims: Ints
     correction: float = 0
     scale: float = 1
+    rank: int = 0
 
     def split_axes(self) -> tuple[list[Axis], list[Axis]]:
         """The kept and the reduced axes, merged.

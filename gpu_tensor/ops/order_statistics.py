@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from gpu_tensor.core import operators
 from gpu_tensor.core.errors import unsupported_dtype
 from gpu_tensor.ops import logic, pointwise, reduction, views
 from gpu_tensor.ops.arguments import (
+    hashable,
     named,
     number_of,
     public,
@@ -66,6 +68,12 @@ def kthvalue(
     rows = _as_rows("kthvalue", input, dim)
     if not 1 <= k <= rows._spec.shape[-1]:
         raise RuntimeError(f"kthvalue: k is {k}, but there are {rows._spec.shape[-1]} values")
+    spec, rank = input._spec, operator.index(k) - 1
+    call = reduction.plan_on_cpu(
+        "kthvalue", spec, hashable(dim), keepdim, spec.dtype, dtypes.int64, rank=rank
+    )
+    if call:
+        return Selection(*deliver_all("kthvalue", call.run_all(input), out))
     return _picked("kthvalue", input, dim, keepdim, _kth(rows, k), out)
 
 
@@ -97,6 +105,11 @@ def _median(name: str, middle: Callable[[Tensor], list[Tensor]], doc: str) -> Ca
         *,
         out: Sequence[Tensor] | None = None,
     ) -> Any:
+        spec = input._spec
+        if name == "median" and type(dim) is int:
+            call = reduction.plan_on_cpu("median", spec, dim, keepdim, spec.dtype, dtypes.int64)
+            if call:
+                return Selection(*deliver_all(name, call.run_all(input), out))
         if dim is not None:
             return _picked(name, input, dim, keepdim, middle(_as_rows(name, input, dim)), out)
         if out is not None or keepdim:
@@ -104,6 +117,10 @@ def _median(name: str, middle: Callable[[Tensor], list[Tensor]], doc: str) -> Ca
         if input._spec.numel == 0:
             require_float(f"{name} of no values", input._spec)
             return input.new_full((), math.nan)
+        if name == "median" and (
+            call := reduction.plan_on_cpu("median", spec, None, False, spec.dtype)
+        ):
+            return call.run(input)
         return op(views.flatten(input), 0).values
 
     return public(named(name, doc, op))

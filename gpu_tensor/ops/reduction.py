@@ -15,6 +15,7 @@ from gpu_tensor.core.complex_operators import HYPOT_OF_PARTS
 from gpu_tensor.core.dispatch import Call, call_filling, call_of, call_through_views, plan_copy
 from gpu_tensor.core.operators import Operator
 from gpu_tensor.core.primitives import Primitive, Reduce, Reducer
+from gpu_tensor.devices import CPU
 from gpu_tensor.layout import Ints
 from gpu_tensor.ops import pointwise
 from gpu_tensor.ops.arguments import (
@@ -163,6 +164,29 @@ def _plan(
     return call_of(work) if is_as_given else call_through_views(work, results)
 
 
+@planned
+def plan_on_cpu(
+    reducer: Reducer,
+    spec: Spec,
+    dim: Any,
+    keepdim: bool,
+    *result_dtypes: dtypes.dtype,
+    rank: int | None = None,
+) -> Call | None:
+    """For a reducer that only the CPU has; None if the op has to be composed of others.
+
+    The rank is the lower median's unless it is given.
+    """
+    if spec.device is not CPU or not (spec.rank and spec.numel) or spec.dtype.is_complex:
+        return None
+    dims = reduced_dims(reducer, dim, spec)
+    shape = reduced_shape(spec, dims, keepdim)
+    results = tuple([contiguous_spec(shape, dtype, CPU) for dtype in result_dtypes])
+    if rank is None:
+        rank = (math.prod([spec.shape[axis] for axis in dims]) - 1) // 2
+    return call_of(Reduce(reducer, results, (spec,), reducer, dims, rank=rank))
+
+
 def _accumulation(reducer: Reducer, doc: str) -> Callable[..., Tensor]:
     def op(
         input: Tensor,
@@ -274,7 +298,8 @@ std = _spread("std", "The square root of `var`.")
 @public
 def count_nonzero(input: Tensor, dim: Dims = None) -> Tensor:
     """How many values are not zero."""
-    return sum(cast(input, dtypes.bool_), dim)
+    call = plan_on_cpu("count_nonzero", input._spec, hashable(dim), False, dtypes.int64)
+    return call.run(input) if call else sum(cast(input, dtypes.bool_), dim)
 
 
 def wide_euclidean_norm(input: Tensor, dim: Dims, keepdim: bool, scale: float = 1) -> Tensor:

@@ -70,7 +70,8 @@ def argsort(
     out: Tensor | None = None,
 ) -> Tensor:
     """The indices that `sort` gives."""
-    return deliver("argsort", sort(input, dim, descending).indices, out)
+    call = _plan_topk("sort", input._spec, None, dim, bool(descending))
+    return deliver("argsort", call.run_all(input)[1], out)
 
 
 @planned

@@ -6,14 +6,16 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from gpu_tensor import dtypes
-from gpu_tensor.base import Spec, Tensor
+from gpu_tensor.base import Spec, Tensor, view_of
 from gpu_tensor.core import operators, settings
+from gpu_tensor.core.caching import planned_untyped
 from gpu_tensor.core.statistics_operators import EVEN_TRAPEZOIDS, FINITE_SUM, TRAPEZOID
 from gpu_tensor.ops import logic, matmul, pointwise, reduction, views
 from gpu_tensor.ops.arguments import (
     Dims,
     Number,
     TensorLike,
+    hashable,
     named,
     number_of,
     public,
@@ -24,7 +26,7 @@ from gpu_tensor.ops.casting import cast, clone, widened
 from gpu_tensor.ops.complex_numbers import view_as_real
 from gpu_tensor.ops.elementwise import apply
 from gpu_tensor.ops.joining import atleast_2d, cat
-from gpu_tensor.ops.slicing import run_of, select
+from gpu_tensor.ops.slicing import select
 from gpu_tensor.ops.writing import deliver, deliver_all
 
 
@@ -81,6 +83,11 @@ def nansum(
     out: Tensor | None = None,
 ) -> Tensor:
     """The sum of the values that are not NaN."""
+    spec = input._spec
+    if spec.dtype.is_floating_point and dtype in (None, spec.dtype) and out is None:
+        call = reduction.plan_on_cpu("nansum", spec, hashable(dim), keepdim, spec.dtype)
+        if call:
+            return call.run(input)
     return reduction.sum(_without_nan(input), dim, keepdim, dtype=dtype, out=out)
 
 
@@ -96,7 +103,11 @@ def nanmean(
     """The mean of the values that are not NaN."""
     require_float("nanmean", input._spec)
     dtype = dtypes.checked("nanmean", dtype or input._spec.dtype)
-    values = _without_nan(cast(input, dtype))
+    values = cast(input, dtype)
+    call = reduction.plan_on_cpu("nanmean", values._spec, hashable(dim), keepdim, dtype)
+    if call and dtype.is_floating_point:
+        return deliver("nanmean", call.run(values), out)
+    values = _without_nan(values)
     total = reduction.sum(values, dim, keepdim, dtype=dtype.widened)
     count = cast(reduction.sum(logic.eq(input, input), dim, keepdim), dtype.widened)
     # Where the total overflows, the mean that counts each NaN as 0 does not.
@@ -122,8 +133,9 @@ def diff(
         raise RuntimeError(f"diff: n must not be negative, but is {n}")
     if n == 0:
         return deliver("diff", clone(input), out)
-    parts = [each for each in (prepend, input, append) if each is not None]
-    result = cat(parts, dim) if len(parts) > 1 else input
+    result = input
+    if prepend is not None or append is not None:
+        result = cat([each for each in (prepend, input, append) if each is not None], dim)
     subtract: Any = logic.ne if result._spec.dtype is dtypes.bool_ else pointwise.sub
     for _ in range(min(n, result._spec.shape[dim] + 1)):
         before, after = _neighbours(result, dim)
@@ -203,9 +215,15 @@ def corrcoef(input: Tensor) -> Tensor:
     return views.squeeze(cast(ratios, dtype))
 
 
+@planned_untyped
+def _all_but_last(spec: Spec, dim: int) -> Spec:
+    shape = views.replaced(spec.shape, dim % spec.rank, max(spec.shape[dim] - 1, 0))
+    return spec.viewed(shape, spec.strides)
+
+
 def _neighbours(input: Tensor, dim: int) -> tuple[Tensor, Tensor]:
-    dim, length = dim % input._spec.rank, max(input._spec.shape[dim] - 1, 0)
-    return run_of(input, dim, 0, length), run_of(input, dim, 1, length)
+    spec = _all_but_last(input._spec, dim)
+    return view_of(input, spec), view_of(input, spec, spec.strides[dim] if spec.numel else 0)
 
 
 def _area_at_even_steps(y: Tensor, dx: Number, dim: int) -> Tensor:

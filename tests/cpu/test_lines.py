@@ -199,3 +199,78 @@ def test_huge_equal_values_have_no_variance(either_blocks, length, name, value):
     x = np.full((2, length), value, name)
     x[1, 0] = 0
     assert reduced(x, (1,), "var", name)[0].tolist() == [0, np.inf]
+
+
+def test_reductions_that_leave_nan_out(either_blocks):
+    for x, name, dims, rows in drawn_reductions(FLOATS):
+        is_number = rows == rows
+        numbers, count = np.where(is_number, rows, 0), is_number.sum(-1)
+        with np.errstate(all="ignore"):
+            total, scale = numbers.sum(-1, np.longdouble).astype(float), np.abs(numbers).sum(-1)
+            assert_rounded(*reduced(x, dims, "nansum", name), total, 16, scale)
+            assert_rounded(*reduced(x, dims, "nanmean", name), total / count, 16, scale / count)
+
+
+@pytest.mark.parametrize("length", [20, 9000])
+def test_signalling_nans_are_left_out_of_huge_values(either_blocks, length):
+    x = np.full((2, length), 2.0**127, np.float32)
+    x.view(np.uint32)[:, 1::2] = 0x7F800001
+    assert reduced(x, (1,), "nanmean", "float32")[0].tolist() == [2.0**127] * 2
+
+
+def test_counts_and_ranks(either_blocks):
+    rng = np.random.default_rng(0)
+    for x, name, dims, rows in drawn_reductions(EVERY):
+        assert_same(*reduced(x, dims, "count_nonzero", "int64"), (rows != 0).sum(-1))
+        rank, is_nan = int(rng.integers(rows.shape[-1])), rows != rows
+        kth = rows.argsort(-1, "stable")[..., rank]
+        median = np.where(is_nan.any(-1), is_nan.argmax(-1), kth)
+        for reducer, expected in (("kthvalue", kth), ("median", median)):
+            values, indices = reduced(x, dims, reducer, name, "int64", rank=rank)
+            assert_same(indices, expected)
+            assert_same(values, np.take_along_axis(rows, expected[..., None], -1)[..., 0])
+
+
+def test_running_products(either_blocks):
+    for rng, x, name in drawn(["float32", "float64", "int64"]):
+        dim, x = int(rng.integers(x.ndim)), x if name == "int64" else laid_out(rng, 1 + x / 64)
+        (got,) = run(Scan, [blank(x.shape, name)], [x], dim, "prod")
+        with np.errstate(all="ignore"):
+            expected = wide(x).cumprod(dim)
+        if name == "int64":
+            assert_same(got, expected)
+        else:
+            assert_rounded(got, expected, 8)
+
+
+@pytest.mark.parametrize(
+    ("combine", "name", "first", "later"),
+    [
+        ("sum", "float64", -1e308, 1e308),
+        ("prod", "float32", 0, 1e38),
+        ("prod", "float64", 1e150, 1e-200),
+    ],
+)
+def test_a_long_scan_leaves_the_range_only_if_its_results_do(combine, name, first, later):
+    x = np.full(20_000, combine == "prod", name)
+    x[0], x[32 : 34 if first else 48] = first, later
+    (got,) = run(Scan, [blank(x.shape, name)], [x], 0, combine)
+    assert_same(got, getattr(x, "cum" + combine)())
+
+
+@pytest.mark.parametrize("offset", [-300, -70, -20, 0, 55, 85])
+@pytest.mark.parametrize("moved", [np.s_[:], np.s_[5], np.s_[1:]])
+@pytest.mark.parametrize("dim", [0, 1])
+def test_exponentials_of_lines_unlike_the_first(offset, moved, dim):
+    x = np.random.default_rng(0).integers(-9, 3, (300, 40)).astype(np.float32)
+    x[3, 1:], x[4, 0] = -np.inf, 30
+    x[moved] += offset
+    x = x.T.copy() if dim == 0 else x
+    logs = log_softmax(wide(x), dim).astype(np.float64)
+    (got,) = run(Softmax, [blank(x.shape, "float32")], [x], dim, False)
+    assert_rounded(got, np.exp(logs), 8)
+    (got,) = run(Softmax, [blank(x.shape, "float32")], [x], dim, True)
+    assert_rounded(got, logs, 4, 1 + np.abs(logs))
+    assert got.max() == 0
+    total = np.logaddexp.reduce(wide(x), dim)
+    assert_rounded(*reduced(x, (dim,), "logsumexp", "float32"), total, 4, 1 + np.abs(total))

@@ -28,6 +28,8 @@ MOST_ROWS = 1 << 14  # OpenBLAS is five times slower on more short rows than thi
 _WIDE = 1024  # an inner loop that is long enough
 LEAST_WIDTH = 256  # of a block of lines that lie across memory; narrower strips read it badly
 LONGEST_DOT = 1 << 13  # that BLAS adds up as well as a tree of runs would, and on one thread
+LEAST_SUM = 2.0**-80  # of exponentials, beside which those that underflowed do not count
+_LARGEST_SUM = 2.0**110
 ONES = {np.dtype(each): np.ones(LONGEST_DOT, each) for each in (np.float32, np.float64)}
 
 
@@ -102,6 +104,8 @@ def _is_along(x: Array) -> bool:
 def total(x: Array, squared: bool = False) -> Any:
     """The sum of floats or of their squares, as a tree of short runs that BLAS adds up."""
     outer, length, inner = x.shape
+    if inner == 1 and 1 < length <= 2 * RUN_ALONG and x.flags.c_contiguous:
+        return row_totals(x[:, :, 0], squared)[:, None, None]
     is_along = _is_along(x)
     run = RUN_ALONG if is_along else RUN_ACROSS
     if length <= 2 * run:
@@ -117,6 +121,29 @@ def total(x: Array, squared: bool = False) -> Any:
     if whole < length:
         runs[:, 0] += _run_total(x[:, whole:], is_along, squared)
     return total(runs)
+
+
+def line_total(line: Array, squared: bool = False) -> float:
+    """`total` of one contiguous line of up to a block."""
+    ones, whole = ONES[line.dtype], len(line) - len(line) % RUN_ALONG
+    if len(line) <= 2 * RUN_ALONG:
+        return float(line.dot(line if squared else ones[: len(line)]))
+    runs = row_totals(line[:whole].reshape(-1, RUN_ALONG), squared)
+    return line_total(runs) + line_total(line[whole:], squared)
+
+
+def column_totals(x: Array, out: Array) -> None:
+    """`total` along the first axis of a contiguous matrix."""
+    ones, (length, width) = ONES[x.dtype], x.shape
+    if length <= 2 * RUN_ACROSS:
+        ones[:length].dot(x, out)
+        return
+    groups = -(-length // RUN_ACROSS)
+    run, rest = divmod(length, groups)
+    runs = ones[:run].dot(x[rest:].reshape(run, -1)).reshape(groups, width)
+    if rest:
+        runs[:rest] += x[:rest]
+    column_totals(runs, out)
 
 
 def row_totals(x: Array, squared: bool = False) -> Any:
@@ -207,7 +234,8 @@ def _first_extreme_by_groups(x: Array, largest: bool, group: int) -> tuple[Array
 def with_very_elements(kernel: Kernel, work: Primitive, dims: Sequence[int]) -> Kernel:
     """Mends a kernel that gives values and their indices through `dims`.
 
-    NumPy's maximum may give either zero, and a cast any NaN, so those are read again by index.
+    NumPy's maximum may give either zero, and a cast any NaN, so those are read again by index. The
+    kernel may return False to say that it met none.
     """
     (source,) = work.tensors
     if not source.dtype.is_floating_point:
@@ -229,26 +257,58 @@ def with_very_elements(kernel: Kernel, work: Primitive, dims: Sequence[int]) -> 
                 values[places] = x[tuple(position)]
 
     def mended(values: Any, indices: Any, x: Any) -> None:
-        kernel(values, indices, x)
+        if kernel(values, indices, x) is False:
+            return
         quiet().run(reread, values._array.reshape(-1), indices._array.reshape(-1), x._array)
 
     return mended
 
 
+def spread(values: Array, x: Array) -> Any:
+    """A value for each line of `x`, written out by BLAS if NumPy would be slow to broadcast it."""
+    outer, length, inner = x.shape
+    if inner > 1 or length >= SHORT or outer < 4 * SHORT or not x.flags.c_contiguous:
+        return values
+    return values[:, 0].dot(ONES[x.dtype][None, :length])[..., None]
+
+
+def plain_exponentials(x: Array, out: Array | None) -> tuple[Array, Array] | None:
+    """exp(x) and its sums, which may be out of range; None if a sample shows that they would be.
+
+    With no pass before it, the exponential's arithmetic hides the wait for memory.
+    """
+    sample = x[0, : blocks.SMALL, 0]
+    if x.size <= blocks.SMALL or not -30 <= sample.item(sample.argmax()) <= 60:
+        return None
+    powers = np.exp(x, out=out)
+    return powers, total(powers)
+
+
+def is_within(sums: Array, least: float) -> bool:
+    """Whether all are from `least` up, with room to be added to others."""
+    return bool(sums.item(sums.argmin()) >= least and sums.item(sums.argmax()) <= _LARGEST_SUM)
+
+
 def exponentials(
     x: Array, out: Array | None, always_shift: bool = False
 ) -> tuple[Array, Array, Array | None]:
-    """exp(x - shift), its sum, and the shift: each line's largest value, or None for 0.
+    """exp(x - shift), its sum, and the shift: each line's largest value or 0, or None for all 0.
 
     Most data needs no shift, which saves two passes and a rounding. It is left out when nothing
     overflows, and no line is scaled up from values that have underflowed. The sum is NaN for
     a line whose largest value is not finite.
     """
-    if not always_shift and x.size > blocks.SMALL and 0 <= x.max() <= 60:
-        powers = np.exp(x, out=out)
-        sums = total(powers)
-        if sums.min() >= 1 or x.min() >= -80:
+    if not always_shift and (plain := plain_exponentials(x, out)):
+        powers, sums = plain
+        if is_within(sums, 1) or (is_within(sums, 0) and x.min() >= -80):
             return powers, sums, None
+        outer, _, inner = unsafe = np.nonzero(~((sums >= 1) & (sums <= _LARGEST_SUM)))
+        if 4 * len(outer) <= sums.size:  # such as the first rows under a causal mask
+            redone: Any = exponentials(x[outer, :, inner][..., None], None, always_shift=True)
+            shift = np.zeros_like(sums)
+            powers[outer, :, inner] = redone[0][..., 0]
+            sums[unsafe], shift[unsafe] = redone[1].ravel(), redone[2].ravel()
+            return powers, sums, shift
     shift = extreme(x, largest=True)
-    powers = np.subtract(x, shift, out=out)
+    powers = np.subtract(x, spread(shift, x), out=out)
     return np.exp(powers, out=powers), total(powers), shift

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpu_tensor import dtypes, layout
-from gpu_tensor.backends.cpu import blocks, lines, reducers, threads
+from gpu_tensor.backends.cpu import blocks, lines, ranks, reducers, scalars, threads
 from gpu_tensor.backends.cpu.blocks import Array, Block, Grid, own_array, viewer
 from gpu_tensor.backends.cpu.casts import converted, store
 from gpu_tensor.backends.cpu.reducers import UFUNCS, Reducer, State
@@ -24,6 +24,8 @@ _LEAST_LINE = 128  # so that a block's state is far smaller than the block
 
 
 def prepare(work: Reduce) -> Kernel:
+    if work.reducer in ("kthvalue", "median"):
+        return ranks.prepare(work)
     (source,) = work.tensors
     kept, reduced = work.split_axes()
     if work.reducer not in _INDEXED:  # the order of the elements is free
@@ -31,9 +33,12 @@ def prepare(work: Reduce) -> Kernel:
         reduced = layout.merge_axes(walked)
     reduced = reduced or [Axis(1, (1, 1))]
     is_simple = source.numel <= blocks.BLOCK and len(reduced) == 1
-    if is_simple and (kernel := _direct(work, kept, reduced[0])):
+    general = cache(lambda: _blocked(work, kept, reduced))  # also for totals that leave the range
+    if is_simple and not kept and (kernel := scalars.prepare(work, general)):
         return kernel
-    kernel = _blocked(work, kept, reduced)
+    if is_simple and (kernel := _direct(work, kept, reduced[0], general)):
+        return kernel
+    kernel = general()
     if len(work.results) == 1:
         return kernel
     return lines.with_very_elements(kernel, work, work.dims)
@@ -46,10 +51,14 @@ def _slowness(axis: Axis) -> float:
 def _working_type(work: Reduce) -> dtype:
     if work.reducer in ("any", "all"):
         return dtypes.bool_
+    if work.reducer == "count_nonzero":
+        return work.tensors[0].dtype
     return (work.tensors[0] if work.reducer in _INDEXED else work.result).dtype.widened
 
 
-def _direct(work: Reduce, kept: list[Axis], line: Axis) -> Kernel | None:
+def _direct(
+    work: Reduce, kept: list[Axis], line: Axis, general: Callable[[], Kernel]
+) -> Kernel | None:
     """A kernel of one or two NumPy calls, where those are accurate and have few inner loops."""
     (source,), name, element = work.tensors, work.reducer, _working_type(work)
     if source.dtype.widened is not source.dtype:
@@ -65,7 +74,7 @@ def _direct(work: Reduce, kept: list[Axis], line: Axis) -> Kernel | None:
     is_as_shown = shown == list(zip(source.shape, source.strides, strict=True))
     read = own_array if is_as_shown else viewer(axes, 0, source.dtype)
     writes = [
-        own_array if result.shape == shape else viewer(kept, 1, result.dtype)
+        own_array if result.shape == shape else lambda tensor: tensor._array.reshape(shape)
         for result in work.results
     ]
     write, numpy = writes[0], element.numpy
@@ -89,7 +98,6 @@ def _direct(work: Reduce, kept: list[Axis], line: Axis) -> Kernel | None:
 
         return both
 
-    general = cache(lambda: _blocked(work, kept, [line]))  # for totals that leave the range
     if name in ("sum", "mean") and element.is_floating_point:
         add = _direct_sum(work, kept, line, has_few_loops)
         if add is None:
@@ -109,12 +117,18 @@ def _direct(work: Reduce, kept: list[Axis], line: Axis) -> Kernel | None:
         return lambda result, x: quiet().run(mean, result, x)
 
     if name == "norm":
+        if len(kept) == 1 and is_along and line.size <= 2 * lines.RUN_ALONG:
+            return _row_norms(work, read, write, general)
         is_small = source.numel <= 8 * blocks.SMALL and has_few_loops
         is_one_run = element is dtypes.float32 or line.size <= lines.RUN_ACROSS or is_along
         return _direct_norm(work, read, write, general) if is_small and is_one_run else None
     if name in ("var", "std") and source.numel <= blocks.SMALL:
         is_narrow = element is dtypes.float32 and len(kept) <= 1
         return _direct_variance(work, line.size, read, write) if is_narrow else None
+    if name == "logsumexp" and source.numel <= blocks.SMALL and element is dtypes.float32:
+        return _direct_logsumexp(line.size, read, write, general) if line.size > 1 else None
+    if name == "nanmean" and source.numel <= blocks.SMALL and element is dtypes.float32:
+        return _direct_nanmean(line.size, read, write)
     is_vectorised = name not in ("sum", "prod") or source.numel <= 8 * blocks.SMALL
     if name not in UFUNCS or not has_few_loops or not is_vectorised:
         return None
@@ -132,6 +146,8 @@ def _direct_sum(
     is_matrix = len(kept) == 1 and source.is_dense and source.dtype is work.result.dtype
     if is_matrix and is_one_run and line.size > 1 and kept[0].size <= lines.MOST_ROWS:
         return Array.dot, (lines.ONES[numpy][: line.size],)
+    if is_matrix and kept[0].strides[0] == 1 and not is_along and line.size > 1:
+        return lambda x, out: lines.column_totals(x.T, out), ()
     is_accurate = is_along or line.size <= lines.RUN_ACROSS  # NumPy adds pairwise only along memory
     if is_accurate and has_few_loops and source.numel <= lines.FEW:
         return np.add.reduce, (-1, numpy)
@@ -150,6 +166,46 @@ def _direct_variance(work: Reduce, count: int, read: Any, write: Any) -> Kernel:
         out[...] = np.sqrt(value) if is_root else value
 
     return lambda result, x: quiet().run(variance, write(result), read(x))
+
+
+def _direct_logsumexp(count: int, read: Any, write: Any, general: Callable[[], Kernel]) -> Kernel:
+    """In float64, where most values need no shift."""
+    ones = lines.ONES[dtypes.float64.numpy][:count]
+
+    def logsumexp(result: Any, x: Any) -> None:
+        array = read(x).astype(np.float64)
+        if array.item(array.argmax()) <= 700 and array.item(array.argmin()) >= -700:
+            write(result)[...] = np.log(np.exp(array).dot(ones))
+        else:
+            general()(result, x)
+
+    return lambda result, x: quiet().run(logsumexp, result, x)
+
+
+def _direct_nanmean(count: int, read: Any, write: Any) -> Kernel:
+    """In float64, which holds any total."""
+    ones = lines.ONES[dtypes.float64.numpy][:count]
+
+    def nanmean(out: Array, x: Array) -> None:
+        is_number = x == x
+        out[...] = np.where(is_number, x, 0).dot(ones) / is_number.dot(ones)
+
+    return lambda result, x: quiet().run(nanmean, write(result), read(x))
+
+
+def _row_norms(work: Reduce, read: Any, write: Any, general: Callable[[], Kernel]) -> Kernel:
+    numpy, scale = work.result.dtype.numpy, work.scale
+
+    def norm(result: Any, x: Any) -> None:
+        squares = lines.row_totals(read(x).astype(numpy, copy=False), squared=True)
+        if not reducers.is_safe(squares, are_squares=True):
+            general()(result, x)
+        elif scale == 1:
+            np.sqrt(squares, write(result))
+        else:
+            np.multiply(np.sqrt(squares), scale, write(result))
+
+    return lambda result, x: quiet().run(norm, result, x)
 
 
 def _direct_norm(work: Reduce, read: Any, write: Any, general: Callable[[], Kernel]) -> Kernel:
@@ -179,6 +235,10 @@ def _reducer_of(work: Reduce, count: int) -> Reducer:
         return reducers.LOGSUMEXP
     if name == "norm":
         return reducers.norm(work.scale)
+    if name in ("nansum", "nanmean"):
+        return reducers.NANSUM if name == "nansum" else reducers.nanmean()
+    if name == "count_nonzero":
+        return reducers.COUNT
     if name == "mean":
         return reducers.mean(count)
     if name == "sum" and element.is_floating_point:
@@ -200,7 +260,7 @@ def _blocked(work: Reduce, kept: list[Axis], reduced: list[Axis]) -> Kernel:
 
     is_streamed = (
         source.dtype is element
-        and work.reducer not in ("var", "std", "logsumexp")
+        and work.reducer not in ("var", "std", "logsumexp", "nansum", "nanmean")
         and axes[-1].size >= lines.SHORT
         and axes[-1].strides[0] == 1
     )

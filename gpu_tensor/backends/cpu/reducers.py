@@ -1,13 +1,14 @@
 """What each reduction keeps of a block, and how the states of two blocks merge."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpu_tensor.backends.cpu import blocks, lines
 from gpu_tensor.backends.cpu.blocks import Array
-from gpu_tensor.core.numpy_math import is_moderate
+from gpu_tensor.core.numpy_math import is_moderate, where
 
 State = tuple[Any, ...]
 
@@ -52,6 +53,7 @@ def by_ufunc(ufunc: np.ufunc, element: np.dtype[Any]) -> Reducer:
 
 
 def _count(x: Array) -> State:
+    x = x.astype(np.bool_, copy=False)
     if x.shape[2] == 1 and x.shape[1] >= 2 * blocks.SMALL:
         return (np.array([np.count_nonzero(row) for row in x], np.int64),)
     return (lines.total(lines.regular(x.astype(np.float32))).astype(np.int64).ravel(),)  # exact
@@ -64,6 +66,43 @@ FLOAT_SUM = Reducer(
     lambda x: (lines.total(lines.regular(x)),),
     lambda a, b: (np.add(a[0], b[0], dtype=np.float64),),
 )
+
+
+@cache
+def _zeros(element: np.dtype[Any], count: int) -> Array:
+    return np.zeros(count, element)
+
+
+def _total_of_numbers(x: Array) -> Any:
+    """Leaves NaN out. `fmax` and `fmin` are vectorised, but only between two whole arrays."""
+    x = lines.regular(x)
+    if x.size > blocks.SMALL and x.flags.c_contiguous:
+        flat, zeros = x.reshape(-1), _zeros(x.dtype, lines.LONGEST_DOT)
+        numbers, whole = np.empty_like(flat), x.size - x.size % len(zeros)
+        np.fmax(
+            flat[:whole].reshape(-1, len(zeros)), zeros, numbers[:whole].reshape(-1, len(zeros))
+        )
+        np.fmax(flat[whole:], zeros[: x.size - whole], numbers[whole:])
+        totals = lines.total(np.fmin(flat, numbers, numbers).reshape(x.shape))
+        if not np.isnan(totals.item(totals.argmax())):  # they may pass on a signalling NaN
+            return totals
+    return lines.total(where(x == x, x, np.zeros((), x.dtype)))
+
+
+NANSUM = FLOAT_SUM._replace(partial=lambda x: (_total_of_numbers(x),))
+
+
+def nanmean() -> Reducer:
+    def partial(x: Array) -> State:
+        totals = _total_of_numbers(x)
+        return _count(x == x)[0].reshape(totals.shape), totals
+
+    plain = Reducer(
+        partial,
+        lambda a, b: (a[0] + b[0], np.add(a[1], b[1], dtype=np.float64)),
+        lambda state: (state[1] / state[0],),
+    )
+    return _rescaling(plain, state_degrees=(0, 1), result_degree=1)
 
 
 def mean(count: int) -> Reducer:
@@ -207,8 +246,18 @@ def _merge_shifted(a: State, b: State) -> State:
     return shift, rescaled(a) + rescaled(b)
 
 
+def _sum_of_exponentials(x: Array) -> State:
+    x = lines.regular(x)
+    plain, shift = lines.plain_exponentials(x, None), 0
+    if plain is None and x.size > blocks.SMALL and -np.inf < (top := x.max()) < 0:
+        # As in a table of log-probabilities. One shift for all rounds no more than the result does.
+        shift, shifted = top, x - top
+        plain = lines.plain_exponentials(shifted, shifted)
+    if plain and lines.is_within(plain[1], lines.LEAST_SUM):
+        return np.full_like(plain[1], shift), plain[1]
+    return shifted_state(*lines.exponentials(x, None, always_shift=True)[1:])
+
+
 LOGSUMEXP = Reducer(
-    lambda x: shifted_state(*lines.exponentials(lines.regular(x), None)[1:]),
-    _merge_shifted,
-    lambda state: (state[0] + np.log(state[1]),),
+    _sum_of_exponentials, _merge_shifted, lambda state: (state[0] + np.log(state[1]),)
 )

@@ -11,6 +11,7 @@ from gpu_tensor.backends.cpu.casts import converted, store
 from gpu_tensor.backends.cpu.lines import SHORT, Lines, with_very_elements
 from gpu_tensor.backends.cpu.reducers import UFUNCS
 from gpu_tensor.backends.cpu.threads import quiet
+from gpu_tensor.core.numpy_math import is_moderate
 from gpu_tensor.core.primitives import Kernel, Scan
 
 _MANY_LINES = 256  # enough to pay for a NumPy call at each step along them
@@ -24,60 +25,139 @@ def prepare(work: Scan) -> Kernel:
     # A running total takes a rounding at each step, so a long one needs more digits.
     is_long = element.is_inexact and source.shape[dim] > SHORT // 4 and not has_indices
     running = dtypes.promote_types(element, dtypes.float64).numpy if is_long else wide
-    if source.numel <= blocks.SMALL and running == element.numpy and not has_indices:
+    if source.numel <= blocks.SMALL and not has_indices:
         return lambda out, x: quiet().run(ufunc.accumulate, x._array, dim, running, out._array)
+    if source.numel <= blocks.SMALL and wide == element.numpy:
+        return _small_with_indices(ufunc, source.shape, dim)
     tensors = Lines((*work.results, source), dim)
-    grid = tensors.grid(SHORT, blocks.BLOCK // 2)
+    grid = tensors.grid(SHORT, blocks.BLOCK * blocks.enlargement(source.numel, 2))
 
-    def kernel(*arguments: Any) -> None:
+    def kernel(*arguments: Any) -> bool:
         *writes, read = tensors.readers(*arguments)
+        doubtful = []
 
         def step(block: Block, carried: list[Array] | None) -> list[Array]:
-            x = converted(read(block), wide)
-            scans = [_scanned(ufunc, x.astype(running), carried and carried[0])]
+            x, out = converted(read(block), wide), writes[0](block)
+            values = out if out.dtype == wide else np.empty(x.shape, wide)
+            ends = [_scan(ufunc, values, x, running, carried and carried[0])]
+            if values is not out:
+                store(out, values)
             if has_indices:
-                cut = block[tensors.dim]
-                is_best = (x == scans[0]) | (x != x)
-                positions = is_best * np.arange(cut.start, cut.stop)[:, None]
-                scans.append(_scanned(np.maximum, positions, carried and carried[1]))
-            for write, values in zip(writes, scans, strict=True):
-                out = write(block)
-                store(out, values.astype(wide, copy=False) if out.itemsize == 2 else values)
-            return [values[:, -1] for values in scans]
+                is_best = x == values
+                if wide.kind == "f" and not np.abs(values).min() > 0:
+                    doubtful.append(block)
+                    is_best |= x != x
+                start = block[tensors.dim].start
+                ends.append(_last_places(writes[1](block), is_best, start, carried and carried[1]))
+            return ends
 
         grid.fold(step)
+        return bool(doubtful)
 
     return with_very_elements(kernel, work, [dim]) if has_indices else kernel
 
 
-def _scanned(ufunc: np.ufunc, x: Array, carried: Any) -> Array:
-    """Scans `x` in place along its middle axis."""
+def _small_with_indices(ufunc: np.ufunc, shape: tuple[int, ...], dim: int) -> Kernel:
+    positions = np.indices(shape)[dim].copy()
+    places = np.arange(positions.size).reshape(shape)
+
+    def scan(values: Array, indices: Array, x: Array) -> None:
+        is_best = (ufunc.accumulate(x, dim) == x) | (x != x)
+        found = np.maximum.accumulate(np.where(is_best, places, 0), dim)
+        x.take(found, None, values, "wrap")
+        positions.take(found, None, indices, "wrap")
+
+    return lambda values, indices, x: quiet().run(scan, values._array, indices._array, x._array)
+
+
+def _last_places(out: Array, is_best: Array, start: int, carried: Any) -> Array:
+    """Writes the position of each line's latest True, and returns those at the lines' ends."""
+    _, length, inner = out.shape
+    if inner == 1 and carried is None:  # each line starts with a True, and most have few others
+        found = np.flatnonzero(is_best)
+        out[...] = (found % length).repeat(np.diff(found, append=out.size)).reshape(out.shape)
+        return out[:, -1]
+    narrow = np.min_scalar_type(-start - length)
+    positions = is_best * np.arange(start, start + length, dtype=narrow)[:, None]
+    return _scan(
+        np.maximum, out, positions, narrow, carried if carried is None else carried.astype(narrow)
+    )
+
+
+def _scan(ufunc: np.ufunc, out: Array, x: Array, running: np.dtype[Any], carried: Any) -> Array:
+    """Scans along the middle axis in the `running` dtype, and returns the lines' ends in it.
+
+    NumPy's own scan waits for each result before the next, but for sums of integers.
+    """
     outer, length, inner = x.shape
+    is_quick = ufunc is np.add and running.kind in "iu" and inner == 1 and length >= _PIECE
+    # A product of doubles in another order could underflow where the one in order does not.
+    can_regroup = ufunc is not np.logaddexp and running.kind != "c"
+    can_regroup &= not (ufunc is np.multiply and x.dtype == np.float64)
+    ends = None
+    if not is_quick and can_regroup and length > _PIECE and x.size >= 2 * _MANY_LINES * _PIECE:
+        ends = _in_pieces(ufunc, out, x, running, carried)
+    if ends is not None:
+        return ends
+    is_stepped = outer * inner >= _MANY_LINES and not is_quick
+    if is_stepped and inner < SHORT:
+        steps = x.transpose(1, 2, 0).astype(running, "C").swapaxes(1, 2)
+    else:
+        steps = x.astype(running).swapaxes(0, 1)
     if carried is not None:
-        ufunc(carried, x[:, 0], out=x[:, 0])
-    if ufunc is np.add and outer * inner < _MANY_LINES <= length // _PIECE * outer * inner // 4:
-        return _summed_in_pieces(x)
-    if outer * inner < _MANY_LINES:
-        ufunc.accumulate(x, 1, x.dtype, x)
-        return x
-    # NumPy's own scan waits for each result before the next; across lines nothing waits.
-    steps = x.transpose(1, 0, 2) if inner >= SHORT else x.transpose(1, 2, 0).copy()
-    for position in range(1, length):
-        ufunc(steps[position - 1], steps[position], out=steps[position])
-    return x if inner >= SHORT else steps.transpose(2, 0, 1)
+        ufunc(carried, steps[0], out=steps[0])
+    if is_stepped:
+        _advance(ufunc, steps)
+    else:
+        ufunc.accumulate(steps, 0, running, steps)
+    out[...] = steps.swapaxes(0, 1)
+    return steps[-1].copy()
 
 
-def _summed_in_pieces(x: Array) -> Array:
-    """Makes many short lines of a few long ones, and adds to each the end of the one before."""
+def _advance(ufunc: np.ufunc, steps: Array) -> None:
+    """Scans in place along the first axis, with one call for each step of all the lines."""
+    earlier, *rest = steps
+    for step in rest:
+        earlier = ufunc(earlier, step, out=step)
+
+
+def _in_pieces(
+    ufunc: np.ufunc, out: Array, x: Array, running: np.dtype[Any], carried: Any
+) -> Array | None:
+    """Makes many short lines of the long ones, and then joins to each the end of the one before.
+
+    Gives up on totals so large that the order of their terms could decide whether they overflow.
+    """
     outer, length, inner = x.shape
-    whole = length - length % _PIECE
-    pieces = x[:, :whole].reshape(outer, -1, _PIECE, inner).transpose(2, 0, 3, 1)
-    steps = pieces.copy()
-    for position in range(1, _PIECE):
-        steps[position] += steps[position - 1]
-    ends = np.add.accumulate(steps[-1], -1, x.dtype)
-    steps[..., 1:] += ends[..., :-1]
-    pieces[...] = steps
-    rest = x[:, whole - 1 :]
-    np.add.accumulate(rest, 1, x.dtype, rest)
-    return x
+    count, rest = divmod(length, _PIECE)
+    pieces = count + (rest > 0)
+    if inner >= _PIECE:
+        steps = np.empty((_PIECE, outer, pieces, inner), running)
+    else:
+        steps = np.empty((_PIECE, outer, inner, pieces), running).swapaxes(2, 3)
+
+    def parts(block: Array) -> list[tuple[Array, Array]]:
+        whole = block[:, : length - rest].reshape(outer, count, _PIECE, inner)
+        last = block[:, length - rest :].swapaxes(0, 1), steps[:rest, :, -1]
+        return [(whole.transpose(2, 0, 1, 3), steps[:, :, :count]), last]
+
+    steps[rest:, :, -1] = 1  # past the end
+    for source, target in parts(x):
+        target[...] = source
+    _advance(ufunc, steps)
+    starts = np.empty_like(steps[-1])
+    starts[:, 1:] = steps[-1, :, :-1]
+    neutral = steps[0, :, 0] if ufunc.identity is None else ufunc.identity
+    starts[:, 0] = neutral if carried is None else carried
+    if inner >= _MANY_LINES:
+        _advance(ufunc, starts.swapaxes(0, 1))
+    else:
+        ufunc.accumulate(starts, 1, running, starts)
+    if running.kind == "f" and ufunc.identity is not None:
+        is_product = ufunc is np.multiply
+        if not is_moderate(steps[-1]) or (is_product and not np.abs(starts).max() < 2.0**128):
+            return None
+    ufunc(starts, steps, out=steps)
+    for target, source in parts(out):
+        target[...] = source
+    return steps[rest - 1, :, -1].copy()

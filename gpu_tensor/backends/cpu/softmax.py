@@ -44,7 +44,9 @@ def prepare(work: Softmax) -> Kernel:
     needed = length * min(tensors.width, lines.LEAST_WIDTH)
     if needed > blocks.BLOCK:
         return _two_visits(work, tensors)
-    grid = tensors.grid(length, blocks.BLOCK * blocks.enlargement(source.numel, 1 + is_native))
+    grid = tensors.grid(
+        length, blocks.BLOCK * blocks.enlargement(source.numel, blocks.STREAMED if is_native else 1)
+    )
 
     def kernel(result: Any, x: Any) -> None:
         write, read = tensors.readers(result, x)
@@ -64,13 +66,23 @@ def _can_work_in(out: Array, values: Array) -> bool:
 
 def _softmax(x: Array, out: Array | None) -> Any:
     powers, sums, _ = lines.exponentials(x, out)
-    return np.divide(powers, sums, out=powers)
+    return np.divide(powers, lines.spread(sums, powers), out=powers)
 
 
 def _log_softmax(x: Array, out: Array | None) -> Any:
-    # Always shifted: the log of a probability near 1 would otherwise be lost in x's rounding.
-    shifted = np.subtract(x, lines.extreme(x, largest=True), out=out)
-    return np.subtract(shifted, np.log(lines.total(np.exp(shifted))), out=shifted)
+    # The largest value is taken off first: the log of a probability near 1 would otherwise be
+    # lost in x's rounding. Where no probability is near 1, one subtraction is as good.
+    plain = lines.plain_exponentials(x, out)
+    top = lines.extreme(x, largest=True)
+    if plain and lines.is_within(plain[1], lines.LEAST_SUM):
+        out, logs = plain[0], np.log(plain[1] / np.exp(top))
+        if not np.count_nonzero(np.abs(top) > 4 * logs):
+            return np.subtract(x, lines.spread(top + logs, x), out=out)
+        shifted = np.subtract(x, lines.spread(top, x), out=out)
+    else:
+        shifted = np.subtract(x, lines.spread(top, x), out=out)
+        logs = np.log(lines.total(np.exp(shifted)))
+    return np.subtract(shifted, lines.spread(logs, shifted), out=shifted)
 
 
 def can_pair(work: Softmax) -> bool:

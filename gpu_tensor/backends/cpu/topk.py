@@ -59,9 +59,19 @@ def prepare(work: TopK) -> Kernel:
 def _small(shape: tuple[int, ...], count: int, largest: bool) -> Kernel:
     starts = np.arange(0, prod(shape), shape[-1]).repeat(count).reshape(*shape[:-1], count)
 
+    # From the largest down, a stable sort is the reverse of that of the reversed row.
+    step = -1 if largest else 1
+    walk, best = (
+        np.s_[..., ::step],
+        np.s_[..., : -count - 1 : -1] if largest else np.s_[..., :count],
+    )
+    positions = np.arange(shape[-1])[walk].copy()
+
     def kernel(values: Any, indices: Any, x: Any) -> None:
-        indices._array[...] = _stably_sorted(x._array, count, largest)
-        x._array.take(indices._array + starts, None, values._array, "wrap")
+        found = positions.take(
+            x._array[walk].argsort(-1, "stable")[best], None, indices._array, "wrap"
+        )
+        x._array.take(found + starts, None, values._array, "wrap")
 
     return kernel
 
