@@ -34,7 +34,7 @@ def prepare(work: Distances) -> Kernel:
 
         def visit(block: Block) -> None:
             tile, left, right = out[block], a[block[:-1]], b[(*block[:-2], block[-1])]
-            centre = np.mean(right, -2, _FLOAT64 if widens else None, keepdims=True)
+            centre: Any = np.mean(right, -2, _FLOAT64 if widens else None, keepdims=True)
             centre[~np.isfinite(centre)] = 0
             if (pending := _by_product(work, tile, left, right, centre)) is not None:
                 _recompute(work, tile, pending, left, right)
@@ -62,7 +62,7 @@ def _cancels(work: Distances, a: Array, b: Array) -> bool:
     first = (0,) * (a.ndim - 2)
     a, b = a[first][:: -(-a.shape[-2] // 16)], b[first][:: -(-b.shape[-2] // 96)]
     pending = _by_product(work, np.empty((len(a), len(b)), a.dtype), a, b, b.mean(0))
-    return pending is not None and 64 * np.count_nonzero(pending) > pending.size
+    return pending is not None and 64 * int(np.count_nonzero(pending)) > pending.size
 
 
 def _extended(points: Array, centre: Array, place: int) -> tuple[Array, Array]:

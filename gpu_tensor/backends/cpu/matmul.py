@@ -151,7 +151,7 @@ def _tile(product: Product, makes_copies: bool) -> tuple[list[int], int]:
     axes = [*product.batch, product.m, product.n, product.k]
     sizes = [axis.size for axis in axes]
     m, n, k = sizes[M:]
-    nanoseconds = prod(sizes[:M]) * (m * n * k / 100 + (m * k + k * n + m * n) / 10 + 20)
+    nanoseconds = prod(sizes[:M]) * (m * n * k / 100 + (m * k + k * n + m * n) / 8 + 20)
     tasks = max(1, min(TASKS, int(nanoseconds / TASK_NANOSECONDS)))
     is_skinny = min(m, n) <= SKINNY
     count, longest = 1, blocks.STREAMED * blocks.BLOCK
