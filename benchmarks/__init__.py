@@ -1,1 +1,1 @@
-"""The benchmark suite. See docs/benchmarks.md."""
+"""The benchmark suite. See docs/internals/benchmarks.md."""

@@ -86,5 +86,6 @@ def pytest_terminal_summary(terminalreporter, config):
         say(f"Updated {results.commit(run.path)} and {page.write()}.")
     else:
         say(
-            "The committed results are as they were: see docs/benchmarks.md for what replaces them."
+            "The committed results are as they were. "
+            "docs/internals/benchmarks.md says what replaces them."
         )

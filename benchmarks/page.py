@@ -22,13 +22,13 @@ INTRODUCTION = """\
 # Performance
 
 A ratio is a peer's time over gpu_tensor's, so above 1x gpu_tensor is faster. `make bench` measures
-your own machine and writes this page. [benchmarks.md](benchmarks.md) gives the method."""
+your own machine and writes this page. [benchmarks.md](internals/benchmarks.md) gives the method."""
 
 NO_GPU = """\
 ## GPU
 
 **No GPU has been measured.** The kernels are compiled with NVRTC and checked in a simulator, which
-says nothing of speed. [audit.md](audit.md) holds the static evidence."""
+says nothing of speed. [audit.md](internals/audit.md) holds the static evidence."""
 
 
 def _paragraph(*sentences):

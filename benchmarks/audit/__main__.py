@@ -1,4 +1,4 @@
-"""`python -m benchmarks.audit` prints docs/audit.md, and its progress on stderr."""
+"""`python -m benchmarks.audit` prints docs/internals/audit.md, and its progress on stderr."""
 
 import argparse
 import sys

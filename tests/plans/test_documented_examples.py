@@ -1,4 +1,4 @@
-"""Each example in the tables of docs/kernels/ is planned as the launches that stand beside it."""
+"""Each example in docs/internals/kernels/ is planned as the launches that stand beside it."""
 
 import re
 from functools import partial
@@ -13,7 +13,7 @@ from gpu_tensor.backends.cuda.codegen.plan import Launch
 from gpu_tensor.backends.cuda.codegen.source import KERNELS
 from gpu_tensor.nn.functional import scaled_dot_product_attention as attend
 
-PAGES = Path(__file__).parents[2] / "docs" / "kernels"
+PAGES = Path(__file__).parents[2] / "docs" / "internals" / "kernels"
 DTYPES = {
     "f16": gt.float16,
     "bf16": gt.bfloat16,

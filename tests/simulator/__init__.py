@@ -1,4 +1,4 @@
-"""Runs the library's CUDA kernels, planners and runtime on the CPU. See docs/simulator.md."""
+"""Runs our CUDA kernels, planners and runtime on the CPU. See docs/internals/simulator.md."""
 
 import os
 import sys

@@ -1,4 +1,4 @@
-"""Chooses among the scatter kernels. docs/kernels/scatter.md gives the reasons."""
+"""Chooses among the scatter kernels. docs/internals/kernels/scatter.md gives the reasons."""
 
 from collections.abc import Sequence
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""Chooses among the topk and sort kernels. docs/kernels/topk.md gives the reasons."""
+"""Chooses among the topk and sort kernels. docs/internals/kernels/topk.md gives the reasons."""
 
 from collections.abc import Sequence
 
