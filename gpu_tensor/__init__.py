@@ -38,6 +38,7 @@ from gpu_tensor.compat.typed import (
     set_default_tensor_type,
 )
 from gpu_tensor.core.errors import OutOfMemoryError
+from gpu_tensor.core.naming import adopt_functions as _adopt_functions
 from gpu_tensor.core.settings import (
     get_default_dtype,
     get_float32_matmul_precision,
@@ -366,6 +367,10 @@ less, less_equal, not_equal, moveaxis = lt, le, ne, movedim
 swapdims, ger, concatenate, row_stack = transpose, outer, cat, vstack
 trapz, newaxis = trapezoid, None
 legacy_contiguous_format, _assert_async = contiguous_format, _check
+
+_adopt_functions(__name__)
+_adopt_functions(__name__, Tensor)
+_adopt_functions(special.__name__)
 
 __path__.append(compat.NAMESPACES)
 __getattr__ = explainer(__name__, deferred=("array_api", "distributions", *compat.DEFERRED))

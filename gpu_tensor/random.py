@@ -237,13 +237,18 @@ def _held_ends(dtype: dtypes.dtype, low: int, high: int) -> tuple[int, int]:
     return int(first), int(last)
 
 
-def _integers(spec: Spec, low: int, high: int, generator: Generator | None) -> Tensor:
-    low, high = operator.index(low), operator.index(high)
+@planned
+def _ends_for(dtype: dtypes.dtype, low: int, high: int) -> tuple[int, int]:
     if low >= high:
         raise RuntimeError(f"randint: low {low} must be less than high {high}")
-    is_float = spec.dtype.is_floating_point
-    require_whole_range("randint", dtypes.int64 if is_float else spec.dtype, low, high - 1)
-    ends = _held_ends(spec.dtype, low, high) if is_float else (low, high - 1)
+    is_float = dtype.is_floating_point
+    require_whole_range("randint", dtypes.int64 if is_float else dtype, low, high - 1)
+    return _held_ends(dtype, low, high) if is_float else (low, high - 1)
+
+
+def _integers(spec: Spec, low: int, high: int, generator: Generator | None) -> Tensor:
+    low, high = operator.index(low), operator.index(high)
+    ends = _ends_for(spec.dtype, low, high)
     call = _plan("randint", "bits", spec, dtypes.int64, _is_capturing())
     key, *position = _reserved("randint", spec, generator)
     bits, count = call.run(key, *position), high - low

@@ -1,7 +1,9 @@
 """A name that PyTorch has means what it means there, or is absent."""
 
+import pickle
 import pkgutil
 from importlib import import_module
+from inspect import isfunction
 from pathlib import Path
 from types import ModuleType
 
@@ -68,3 +70,23 @@ def test_allow_tf32_and_the_matmul_precision_are_one_setting():
             flags.allow_tf23 = True
     finally:
         gt.set_float32_matmul_precision("highest")
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        *("", ".nn.functional", ".nn.init", ".nn.utils", ".linalg", ".fft", ".special", ".cuda"),
+        *(".random", ".testing", ".array_api", ".array_api.fft", ".array_api.linalg", "Tensor"),
+    ],
+)
+def test_every_public_function_pickles(path):
+    owner = gt.Tensor if path == "Tensor" else import_module(f"gpu_tensor{path}")
+    functions = [x for name, x in vars(owner).items() if name[0] != "_" and isfunction(x)]
+    assert functions
+    assert pickle.loads(pickle.dumps(functions)) == functions
+
+
+def test_a_module_that_holds_an_op_pickles():
+    layer = gt.nn.Identity()
+    layer.activation = gt.tanh
+    assert pickle.loads(pickle.dumps(layer)).activation is gt.tanh

@@ -157,9 +157,13 @@ from gpu_tensor.array_api.statistics import (
     sum,
     var,
 )
+from gpu_tensor.core.naming import adopt_functions as _adopt_functions
 
 __array_api_version__ = "2025.12"
 newaxis = None
+
+for _module in (__name__, fft.__name__, linalg.__name__):
+    _adopt_functions(_module)
 
 __all__ = [
     "__array_api_version__", "__version__", "fft", "linalg", "e", "inf", "nan", "newaxis", "pi",

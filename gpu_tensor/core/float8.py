@@ -15,7 +15,16 @@ from gpu_tensor.base import Spec, spec_of, view_of
 from gpu_tensor.core.errors import unsupported_dtype
 from gpu_tensor.core.numpy_math import Array
 from gpu_tensor.core.operators import COPY, SAME, WHERE, Operator
-from gpu_tensor.core.primitives import Gather, Kernel, Map, Operand, Primitive, Scatter
+from gpu_tensor.core.primitives import (
+    Flip,
+    Gather,
+    Kernel,
+    Map,
+    Operand,
+    Primitive,
+    Scatter,
+    Triangle,
+)
 from gpu_tensor.dtypes import dtype, float32, uint8
 
 _HEADERS = ("common/float8.cuh",)
@@ -91,7 +100,9 @@ def _on_bits(work: Primitive) -> Primitive:
         _as_bits(each) if isinstance(each, Spec) else int for each in work.operands
     )
     moving = replace(work, results=(_as_bits(work.result),), operands=operands)
-    if isinstance(work, Gather) or (isinstance(work, Scatter) and work.combine == "set"):
+    if isinstance(work, Gather | Flip | Triangle) or (
+        isinstance(work, Scatter) and work.combine == "set"
+    ):
         return moving
     if isinstance(moving, Map) and moving.operator in (COPY, WHERE):
         masks = moving.operator.conditions

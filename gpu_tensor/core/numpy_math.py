@@ -184,6 +184,11 @@ def _high_product(a: Array, b: Array) -> Any:
     return a_high * b_high + (middle >> 32) + ((middle & 0xFFFFFFFF) + a_low * b_high >> 32)
 
 
+def bounded(bits: Array, start: Array, count: Array, out: Array | None = None) -> Any:
+    """See BOUNDED_BITS in operators.py."""
+    return np.add(remainder(bits.view(np.uint64), count.view(np.uint64)).view(np.int64), start, out)
+
+
 def evenly_bounded(*operands: Array) -> Any:
     """See EVENLY_BOUNDED_BITS in operators.py."""
     bits, start, count, high, low = (each.view(np.uint64) for each in operands)

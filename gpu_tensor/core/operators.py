@@ -324,8 +324,9 @@ DETERMINANT = Operator(
 BOUNDED_BITS = Operator(
     "randint",
     SAME,
-    lambda a, b, c: b + (a.astype(np.uint64) % c.astype(np.uint64)).astype(np.int64),
+    numpy_math.bounded,
     "plus(b, i64(u64(a) % u64(c)))",
+    takes_out=True,
 )
 # The same, unless a is in the last, partial run of c numbers below 2^64, which would favour low
 # results. Then the 128 bits of d and e, as a fraction, are multiplied by c.

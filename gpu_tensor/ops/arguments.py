@@ -140,8 +140,11 @@ def ints_of(op: str, given: Sequence[Any], keyword: Any = None) -> Ints:
         if given:
             raise TypeError(f"{op}: got sizes both by position and by keyword")
         given = (keyword,)
-    if len(given) == 1 and isinstance(given[0], (tuple, list)):
-        given = given[0]
+    if len(given) == 1:
+        if type(first := given[0]) is int:
+            return (first,)
+        if isinstance(first, (tuple, list)):
+            given = first
     try:
         return tuple(map(index, given))
     except TypeError:
@@ -187,7 +190,7 @@ def number_of(op: str, value: Any, allow_complex: bool = False) -> Number:
 
 
 @cache
-def _range_of(target: dtype) -> tuple[float, float]:
+def range_of(target: dtype) -> tuple[float, float]:
     limits = finfo(target) if target.is_inexact else iinfo(target)
     return limits.min, limits.max
 
@@ -224,7 +227,7 @@ def fitting(op: str, value: Any, target: dtype) -> Number:
         return bool(number)
     if target.is_complex or type(number) is complex:
         return _fitting_parts(op, number, target)  # type: ignore[return-value]
-    lowest, highest = _range_of(target)
+    lowest, highest = range_of(target)
     if target.is_floating_point:
         if lowest <= number <= highest or number != number or abs(number) == math.inf:
             return float(number)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, Protocol
 
 from gpu_tensor import devices, dtypes
@@ -13,7 +14,7 @@ from gpu_tensor.core.dispatch import Call, call_of, plan_copy
 from gpu_tensor.core.primitives import Arange
 from gpu_tensor.devices import DeviceLike
 from gpu_tensor.layout import Ints
-from gpu_tensor.ops import casting, views
+from gpu_tensor.ops import casting
 from gpu_tensor.ops.arguments import (
     Number,
     Sizes,
@@ -25,8 +26,9 @@ from gpu_tensor.ops.arguments import (
     shape_of,
     unsupported_dtype,
 )
+from gpu_tensor.ops.assembling import Piece, assembly
 from gpu_tensor.ops.options import check_options, kept_contiguous_spec, memory_format, spec_like
-from gpu_tensor.ops.writing import deliver, fill_
+from gpu_tensor.ops.writing import deliver
 
 
 def new_spec(
@@ -39,8 +41,10 @@ def new_spec(
     usual_dtype: dtypes.dtype | None = None,
 ) -> Spec:
     """The spec that a factory's keywords ask for."""
-    order = options.pop("memory_format", None) if options and op == "empty" else None
-    check_options(op, options)
+    order = None
+    if options:
+        order = options.pop("memory_format", None) if op == "empty" else None
+        check_options(op, options)
     if out is not None:
         if not hasattr(out, "_spec"):
             raise not_a_tensor(f"{op}: out", out)
@@ -58,15 +62,22 @@ def like_spec(
     order: memory_format | None,
     options: dict[str, Any],
 ) -> Spec:
-    check_options(op, options)
+    if options:
+        check_options(op, options)
     spec = input._spec
     place = spec.device if device is None else devices.resolve(device)
-    return spec_like(op, spec, dtypes.checked(op, dtype or spec.dtype), place, order)
+    return spec_like(op, spec, dtypes.checked(op, dtype) if dtype else spec.dtype, place, order)
 
 
 def filled(op: str, spec: Spec, value: Any) -> Tensor:
     number = fitting(op, value, spec.dtype)
     return plan_copy(spec, type(number), op).run(number)
+
+
+@planned
+def _plan_constant(op: str, spec: Spec, value: int) -> Callable[[], Tensor]:
+    number = fitting(op, value, spec.dtype)
+    return partial(plan_copy(spec, type(number), op).run, number)
 
 
 def tensor_beside(neighbour: Tensor, value: Any, dtype: dtypes.dtype, op: str = "full") -> Tensor:
@@ -104,6 +115,7 @@ def factories(
     name: str, contents: str, make: Callable[..., Tensor], *extras: str
 ) -> tuple[Factory, LikeFactory]:
     """`name` and `name_like`, from a function of a spec and of the keywords in `extras`."""
+    like_name = f"{name}_like"
 
     def taken(options: dict[str, Any]) -> dict[str, Any]:
         return {extra: options.pop(extra) for extra in extras if extra in options}
@@ -118,7 +130,8 @@ def factories(
     ) -> Tensor:
         keywords = taken(options) if options else options
         spec = new_spec(name, shape_of(name, sizes, size), dtype, device, out, options)
-        return deliver(name, make(spec, **keywords), out)
+        made = make(spec, **keywords) if keywords else make(spec)
+        return made if out is None else deliver(name, made, out)
 
     def like(
         input: Tensor,
@@ -129,18 +142,18 @@ def factories(
         **options: Any,
     ) -> Tensor:
         keywords = taken(options) if options else options
-        spec = like_spec(f"{name}_like", input, dtype, device, memory_format, options)
-        return make(spec, **keywords)
+        spec = like_spec(like_name, input, dtype, device, memory_format, options)
+        return make(spec, **keywords) if keywords else make(spec)
 
     return (
         named(name, f"A tensor of {contents}.", by_size),
-        public(named(f"{name}_like", f"A tensor like `input`, of {contents}.", like)),
+        public(named(like_name, f"A tensor like `input`, of {contents}.", like)),
     )
 
 
 empty, empty_like = factories("empty", "unset values", allocated)
-zeros, zeros_like = factories("zeros", "zeros", lambda spec: filled("zeros", spec, 0))
-ones, ones_like = factories("ones", "ones", lambda spec: filled("ones", spec, 1))
+zeros, zeros_like = factories("zeros", "zeros", lambda spec: _plan_constant("zeros", spec, 0)())
+ones, ones_like = factories("ones", "ones", lambda spec: _plan_constant("ones", spec, 1)())
 
 
 def full(
@@ -209,6 +222,14 @@ def plan_progression(op: str, spec: Spec, kind: type) -> Call:
     return call_of(Arange(op, (spec,), (kind, kind)))
 
 
+@planned
+def _plan_eye(spec: Spec) -> Callable[[], Tensor]:
+    zero, one = (fitting("eye", each, spec.dtype) for each in (0, 1))
+    diagonal = spec.viewed((min(spec.shape),), (sum(spec.strides),))
+    pieces = [Piece(spec, 0, 0, type(zero)), Piece(diagonal, 0, 1, type(one))]
+    return partial(assembly("eye", spec, pieces).run, zero, one)
+
+
 def eye(
     n: int,
     m: int | None = None,
@@ -220,9 +241,7 @@ def eye(
 ) -> Tensor:
     """A matrix with ones on its diagonal and zeros elsewhere."""
     shape = shape_of("eye", (n, n if m is None else m))
-    result = filled("eye", new_spec("eye", shape, dtype, device, out, options), 0)
-    fill_(views.diagonal(result), 1)
-    return deliver("eye", result, out)
+    return deliver("eye", _plan_eye(new_spec("eye", shape, dtype, device, out, options))(), out)
 
 
 def positions(count: int, device: devices.device, start: int = 0, step: int = 1) -> Tensor:

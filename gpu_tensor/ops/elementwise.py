@@ -163,7 +163,9 @@ def _apply_wide(operator: Operator, usual: Call, operands: Sequence[Any]) -> Ten
 
 
 def apply(operator: Operator, *operands: Any, out: Tensor | None = None) -> Tensor:
-    kinds = [getattr(each, "_spec", None) or type(each) for each in operands]
+    kinds = []
+    for each in operands:  # a comprehension would cost a call
+        kinds.append(getattr(each, "_spec", None) or type(each))
     if operator in READS_EXACTLY and (limits := exact_range(*kinds)) and not limits.holds(operands):
         usual = _plan(operator, None, *kinds)
         if usual is not None and not usual.result.dtype.is_inexact:
@@ -203,6 +205,10 @@ def unary(operator: Operator, doc: str) -> Callable[..., Tensor]:
 
 def binary(operator: Operator, doc: str) -> Callable[..., Tensor]:
     def op(input: TensorLike, other: TensorLike, *, out: Tensor | None = None) -> Tensor:
+        if out is None and isinstance(input, Tensor) and isinstance(other, Tensor):
+            call, _ = _plan_exact_infix(operator, input._spec, other._spec)
+            if call:
+                return call.run(input, other)
         return apply(operator, input, other, out=out)
 
     return named(operator.name, doc, op)

@@ -4,19 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import reduce
+from operator import attrgetter
 from typing import Any
 
 from gpu_tensor import dtypes
-from gpu_tensor.base import Spec, Tensor, contiguous_spec, view_of
+from gpu_tensor.base import Spec, Tensor, contiguous_spec
 from gpu_tensor.core.caching import planned
-from gpu_tensor.core.dispatch import Call, common_device, plan_copy
+from gpu_tensor.core.dispatch import Call, common_device
 from gpu_tensor.interop.foreign import adopted
 from gpu_tensor.layout import Ints
 from gpu_tensor.ops.arguments import named, public, wrap_dim
+from gpu_tensor.ops.assembling import Piece, assembly
 from gpu_tensor.ops.views import replaced, reshaped
 from gpu_tensor.ops.writing import deliver
 
 _MOST_TENSORS_IN_A_KEPT_PLAN = 32  # a plan's size grows with their number
+_spec_of = attrgetter("_spec")
 
 
 def _listed(op: str, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
@@ -32,20 +35,13 @@ def _joining(op: str, specs: Sequence[Spec], shape: Ints, dim: int, is_new_dim: 
     dtype = reduce(dtypes.promote_types, {spec.dtype for spec in specs})
     result = contiguous_spec(shape, dtype, common_device(op, specs))
     strides = replaced(result.strides, dim) if is_new_dim else result.strides
-    copies, start = [], 0
+    pieces, start = [], 0
     for number, spec in enumerate(specs):
         if spec.numel:
             place = result.viewed(spec.shape, strides)
-            copies.append(
-                (number, place, start * result.strides[dim], plan_copy(place, spec, op).bare_kernel)
-            )
+            pieces.append(Piece(place, start * result.strides[dim], number, spec))
             start += 1 if is_new_dim else spec.shape[dim]
-
-    def kernel(joined: Tensor, *parts: Tensor) -> None:
-        for number, place, skipped, copy in copies:
-            copy(view_of(joined, place, skipped), parts[number])
-
-    return Call((result,), kernel)
+    return assembly(op, result, pieces)
 
 
 def _plan_cat(dim: int, *specs: Spec) -> Call:
@@ -78,10 +74,10 @@ def _join(
     op: str, plan: Callable[..., Call], tensors: Sequence[Tensor], dim: int, out: Tensor | None
 ) -> Tensor:
     tensors = _listed(op, tensors)
-    specs = [each._spec for each in tensors]
-    is_kept = len(specs) <= _MOST_TENSORS_IN_A_KEPT_PLAN
-    call = _kept(plan, dim, *specs) if is_kept else plan(dim, *specs)
-    return deliver(op, call.run(*tensors), out, casts=True)
+    specs = map(_spec_of, tensors)
+    is_kept = len(tensors) <= _MOST_TENSORS_IN_A_KEPT_PLAN
+    joined = (_kept(plan, dim, *specs) if is_kept else plan(dim, *specs)).run(*tensors)
+    return joined if out is None else deliver(op, joined, out, casts=True)
 
 
 @public

@@ -10,14 +10,17 @@ from gpu_tensor.base import Spec, Tensor
 from gpu_tensor.core.caching import planned
 from gpu_tensor.core.dispatch import Call
 from gpu_tensor.core.resampling import Padded, PadMode, image_spec, keeps_channels_last
+from gpu_tensor.devices import CPU
 from gpu_tensor.layout import Ints
-from gpu_tensor.ops.arguments import ints_of, public
-from gpu_tensor.ops.creation import filled
+from gpu_tensor.ops.arguments import fitting, ints_of, public
+from gpu_tensor.ops.assembling import Piece, assembly
 from gpu_tensor.ops.resampling import plan_resample
 from gpu_tensor.ops.slicing import narrow
-from gpu_tensor.ops.views import reshaped
+from gpu_tensor.ops.views import replaced, reshaped
 
 Margins = dict[int, tuple[int, int]]
+
+_WORTH_MARGINS = 1 << 17  # elements; for fewer, one fill of everything is sooner than one a margin
 
 
 def _margins(widths: Ints) -> Margins:
@@ -35,21 +38,29 @@ def _cut(input: Tensor, margins: Margins) -> Tensor:
 
 
 @planned
-def _padded_spec(spec: Spec, widths: Ints) -> Spec:
-    shape = list(spec.shape)
-    for dim, (before, after) in _margins(widths).items():
+def _plan_constant(spec: Spec, kept: Spec, widths: Ints, kind: type) -> Call:
+    """Its operands are what the cuts leave of the input, and the value."""
+    shape, margins = list(spec.shape), _margins(widths)
+    for dim, (before, after) in margins.items():
         shape[dim] += before + after
-    return image_spec(spec, tuple(shape), keeps_channels_last(spec), spec.dtype)
+    result = image_spec(spec, tuple(shape), keeps_channels_last(spec), spec.dtype)
+    fills, skipped = [], 0
+    for dim, (before, after) in margins.items():
+        stride, start = result.strides[dim], max(before, 0)
+        for at, width in ((0, start), (start + kept.shape[dim], max(after, 0))):
+            margin = result.viewed(replaced(result.shape, dim % spec.rank, width), result.strides)
+            fills.append(Piece(margin, at * stride, 1, kind))
+        skipped += start * stride
+    if spec.device is not CPU or kept.numel < _WORTH_MARGINS:
+        fills = [Piece(result, 0, 1, kind)]
+    inside = Piece(result.viewed(kept.shape, result.strides), skipped, 0, kept)
+    return assembly("pad", result, [*fills, inside])
 
 
 def _with_constant(input: Tensor, widths: Ints, value: float) -> Tensor:
-    margins = _margins(widths)
-    kept = _cut(input, margins)
-    result = inside = filled("pad", _padded_spec(input._spec, widths), value)
-    for dim, (before, _) in margins.items():
-        inside = narrow(inside, dim, max(before, 0), kept._spec.shape[dim])
-    inside.copy_(kept)
-    return result
+    kept = _cut(input, _margins(widths)) if widths and min(widths) < 0 else input
+    number = fitting("pad", value, input._spec.dtype)
+    return _plan_constant(input._spec, kept._spec, widths, type(number)).run(kept, number)
 
 
 @planned

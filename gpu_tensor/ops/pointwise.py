@@ -23,6 +23,7 @@ from gpu_tensor.ops.arguments import (
     number_kind,
     number_of,
     public,
+    range_of,
     unsupported_dtype,
     whole_range,
 )
@@ -192,14 +193,14 @@ def _to_whole(operator: Operator, doc: str) -> Callable[..., Tensor]:
 floor = _to_whole(operators.FLOOR, "Rounds down.")
 ceil = _to_whole(operators.CEIL, "Rounds up.")
 trunc = _to_whole(operators.TRUNC, "Rounds towards zero.")
-_round_to_whole = _to_whole(operators.ROUND, "")
 
 
 @public
 def round(input: Tensor, *, decimals: int = 0, out: Tensor | None = None) -> Tensor:
     """Rounds to `decimals` places; ties go to the even neighbour."""
     if decimals == 0:
-        return _round_to_whole(input, out=out)
+        is_whole = input._spec.dtype.is_integer
+        return apply(operators.COPY if is_whole else operators.ROUND, input, out=out)
     if not input._spec.dtype.is_floating_point:
         raise unsupported_dtype("round with decimals", input._spec.dtype)
     operator = operators.ROUND_FRACTION if decimals > 0 else operators.ROUND_WHOLE
@@ -233,8 +234,8 @@ def clamp(
     out: Tensor | None = None,
 ) -> Tensor:
     """Limits the values to a range; one bound may be left out."""
-    bounds = [bound for bound in (min, max) if bound is not None]
-    if not bounds:
+    bounds = [max] if min is None else [min] if max is None else [min, max]
+    if bounds[0] is None:
         raise RuntimeError("clamp: min and max cannot both be None")
     dtype = input._spec.dtype
     if not dtype.is_floating_point and (dtype := common_dtype(input, *bounds)).is_integer:
@@ -273,7 +274,7 @@ def nan_to_num(
     """Replaces NaN and the infinities; by default with 0 and the dtype's limits."""
     if not input._spec.dtype.is_inexact:
         return deliver("nan_to_num", clone(input), out)
-    largest = finfo(input._spec.dtype).max
+    _, largest = range_of(input._spec.dtype)
     posinf, neginf = largest if posinf is None else posinf, -largest if neginf is None else neginf
     return apply(operators.NAN_TO_NUM, input, nan or 0.0, posinf, neginf, out=out)
 

@@ -6,17 +6,25 @@ import math
 from typing import Any
 
 from gpu_tensor import dtypes
-from gpu_tensor.base import Spec, Tensor
+from gpu_tensor.base import Spec, Tensor, view_of
 from gpu_tensor.core import operators
 from gpu_tensor.core.complex_operators import FROM_PARTS
+from gpu_tensor.core.dispatch import plan_copy
 from gpu_tensor.devices import DeviceLike
 from gpu_tensor.dtypes import finfo
 from gpu_tensor.ops import slicing
-from gpu_tensor.ops.arguments import Number, number_of, require_whole_range, shape_of, whole_range
+from gpu_tensor.ops.arguments import (
+    Number,
+    fitting,
+    number_of,
+    require_whole_range,
+    shape_of,
+    whole_range,
+)
 from gpu_tensor.ops.casting import cast
 from gpu_tensor.ops.creation import new_spec, plan_progression, positions
 from gpu_tensor.ops.elementwise import apply
-from gpu_tensor.ops.writing import deliver, fill_
+from gpu_tensor.ops.writing import deliver
 
 _INT64_LOW, _INT64_HIGH = whole_range(dtypes.int64)
 _SMALLEST_NORMAL = finfo(dtypes.float64).tiny
@@ -70,7 +78,8 @@ def arange(
     """The numbers from `start` up to, but not including, `end`; one argument is the end."""
     if start is None or end is None:
         start, end = 0, start if end is None else end
-    start, end, step = numbers = [number_of("arange", each) for each in (start, end, step)]
+    numbers = number_of("arange", start), number_of("arange", end), number_of("arange", step)
+    start, end, step = numbers
     is_backwards = end < start if step > 0 else end > start
     if step == 0 or is_backwards or not all(map(math.isfinite, numbers)):
         raise RuntimeError(f"arange: cannot go from {start} to {end} in steps of {step}")
@@ -110,7 +119,11 @@ def _spaced_floats(spec: Spec, first: float, last: float) -> Tensor:
         return cast(apply(operators.LERP, first, last, shares), spec.dtype)
     values = _progression("linspace", spec, first, step)
     if spec.numel > 1:
-        fill_(slicing.select(values, 0, -1), last)  # the steps may not add up to it exactly
+        # The steps may not add up to it exactly.
+        number, end = fitting("linspace", last, spec.dtype), slicing.plan_select(spec, 0)[0]
+        plan_copy(end, type(number), "linspace").kernel(
+            view_of(values, end, spec.numel - 1), number
+        )
     return values
 
 
@@ -126,7 +139,7 @@ def _ends_and_spec(
     op: str, start: Any, end: Any, steps: int, *keywords: Any
 ) -> tuple[Number, Number, Spec]:
     """`keywords` are a factory's dtype, device, out and options."""
-    first, last = (number_of(op, each, allow_complex=True) for each in (start, end))
+    first, last = number_of(op, start, True), number_of(op, end, True)
     usual = dtypes.of_number(complex if complex in (type(first), type(last)) else float)
     dtype, device, out, options = keywords
     spec = new_spec(op, shape_of(op, (steps,)), dtype, device, out, options, usual)

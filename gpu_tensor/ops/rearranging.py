@@ -5,38 +5,54 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Sequence
 
-from gpu_tensor.base import Tensor, view_of
+from gpu_tensor.base import Spec, Tensor, contiguous_spec, view_of
 from gpu_tensor.core import operators
+from gpu_tensor.core.caching import planned
+from gpu_tensor.core.dispatch import Call, call_of, plan_copy
+from gpu_tensor.core.primitives import Flip, Triangle
+from gpu_tensor.core.recording import recordings
+from gpu_tensor.devices import CPU
+from gpu_tensor.layout import Ints
 from gpu_tensor.ops import cumulative, pointwise, reduction, views
 from gpu_tensor.ops.arguments import Number, Sizes, ints_of, named, public, wrap_dim, wrap_dims
+from gpu_tensor.ops.assembling import Piece, assembly
 from gpu_tensor.ops.casting import clone, item
 from gpu_tensor.ops.creation import positions
 from gpu_tensor.ops.elementwise import apply
 from gpu_tensor.ops.gathering import index_select, require_index_dtype
-from gpu_tensor.ops.joining import cat
-from gpu_tensor.ops.options import contiguous_format
-from gpu_tensor.ops.slicing import run_of
 from gpu_tensor.ops.sorting import searchsorted
 from gpu_tensor.ops.writing import deliver, fill_
 
 
-def _copied_as(repeating: Tensor, shape: Sequence[int]) -> Tensor:
-    return views.reshaped(clone(repeating, memory_format=contiguous_format), tuple(shape))
+@planned
+def _repetition(spec: Spec, counts: Ints, is_interleaved: bool) -> tuple[Spec, Call, Spec]:
+    """A view with an expanded axis beside each axis, its copy, and that with the pairs joined."""
+    added = len(counts) - spec.rank
+    old_shape, old_strides = (1,) * added + spec.shape, (0,) * added + spec.strides
+    shape, strides = [], []
+    for count, size, stride in zip(counts, old_shape, old_strides, strict=True):
+        if count != 1:
+            shape += [size, count] if is_interleaved else [count, size]
+            strides += [stride, 0] if is_interleaved else [0, stride]
+        else:
+            shape.append(size)
+            strides.append(stride)
+    repeating, joined = spec.viewed(shape, strides), tuple(map(operator.mul, counts, old_shape))
+    copy = plan_copy(contiguous_spec(shape, spec.dtype, spec.device), repeating)
+    return repeating, copy, contiguous_spec(joined, spec.dtype, spec.device)
+
+
+def _repeated(input: Tensor, counts: Ints, is_interleaved: bool) -> Tensor:
+    repeating, copy, joined = _repetition(input._spec, counts, is_interleaved)
+    return view_of(copy.run(view_of(input, repeating)), joined)
 
 
 def repeat(input: Tensor, *sizes: Sizes, repeats: Sequence[int] | None = None) -> Tensor:
     """The whole tensor, laid end to end so many times along each dim."""
     spec, counts = input._spec, ints_of("repeat", sizes, repeats)
-    added = len(counts) - spec.rank
-    if added < 0 or min(counts, default=0) < 0:
+    if len(counts) < spec.rank or min(counts, default=0) < 0:
         raise RuntimeError(f"repeat: cannot repeat shape {spec.shape} by {counts}")
-    old_shape, old_strides = (1,) * added + spec.shape, (0,) * added + spec.strides
-    shape, strides = [], []
-    for count, size, stride in zip(counts, old_shape, old_strides, strict=True):
-        shape += [count, size]
-        strides += [0, stride]
-    repeating = view_of(input, spec.viewed(shape, strides))
-    return _copied_as(repeating, list(map(operator.mul, counts, old_shape)))
+    return _repeated(input, counts, False)
 
 
 @public
@@ -83,17 +99,32 @@ def repeat_interleave(
         return index_select(input, dim, _repeated_positions(counts, output_size))
     if repeats < 0 or output_size not in (None, repeats * shape[dim]):
         raise RuntimeError(f"repeat_interleave: {repeats} repeats cannot give size {output_size}")
-    repeating = views.expand(input.unsqueeze(dim + 1), views.replaced(shape, dim, -1, repeats))
-    return _copied_as(repeating, views.replaced(shape, dim, shape[dim] * repeats))
+    ones = (1,) * len(shape)
+    return _repeated(input, views.replaced(ones, dim, operator.index(repeats)), True)
+
+
+@planned
+def _reversed_dims(spec: Spec, dims: Ints) -> tuple[Ints, Call | None]:
+    """Those along which a flip changes anything, and the CPU's call for them."""
+    named_dims = wrap_dims("flip", dims, spec.shape)
+    long = tuple([dim for dim in named_dims if spec.rank and spec.shape[dim] > 1])
+    if not long or spec.device is not CPU:
+        return long, None
+    return long, call_of(
+        Flip("flip", (contiguous_spec(spec.shape, spec.dtype, CPU),), (spec,), long)
+    )
 
 
 @public
 def flip(input: Tensor, *axes: Sizes, dims: Sequence[int] | None = None) -> Tensor:
     """A copy with the order along some dims reversed."""
     spec, result = input._spec, input
-    for dim in wrap_dims("flip", ints_of("flip", axes, dims), spec.shape):
-        if spec.rank and (size := spec.shape[dim]) > 1:
-            result = index_select(result, dim, positions(size, spec.device, size - 1, -1))
+    long_dims, call = _reversed_dims(spec, ints_of("flip", axes, dims))
+    if call and not recordings:  # a gather can be fused
+        return call.run(input)
+    for dim in long_dims:
+        size = spec.shape[dim]
+        result = index_select(result, dim, positions(size, spec.device, size - 1, -1))
     return clone(input) if result is input else result
 
 
@@ -109,6 +140,23 @@ def rot90(input: Tensor, k: int = 1, dims: Sequence[int] = (0, 1)) -> Tensor:
     return views.transpose(flipped, first, second) if turns % 2 else flipped
 
 
+@planned
+def _plan_roll(spec: Spec, distance: int, dim: int) -> Call:
+    dim, result = (
+        wrap_dim("roll", dim, spec.shape),
+        contiguous_spec(spec.shape, spec.dtype, spec.device),
+    )
+    size = spec.shape[dim]
+    moved = distance % size if size else 0
+
+    def piece(length: int, start: int, arrival: int) -> Piece:
+        shape = views.replaced(spec.shape, dim, length)
+        target, source = result.viewed(shape, result.strides), spec.viewed(shape, spec.strides)
+        return Piece(target, arrival * result.strides[dim], 0, source, start * spec.strides[dim])
+
+    return assembly("roll", result, [piece(moved, size - moved, 0), piece(size - moved, 0, moved)])
+
+
 @public
 def roll(input: Tensor, shifts: int | Sequence[int], dims: int | Sequence[int] = ()) -> Tensor:
     """Moves the elements along dims, bringing those that leave round to the start."""
@@ -119,21 +167,30 @@ def roll(input: Tensor, shifts: int | Sequence[int], dims: int | Sequence[int] =
     if not axes or not shape:
         return views.reshaped(roll(views.flatten(input), distances, 0), shape)
     for distance, axis in zip(distances, axes, strict=True):
-        dim = wrap_dim("roll", axis, shape)
-        moved = distance % shape[dim] if shape[dim] else 0
-        kept = shape[dim] - moved
-        input = cat([run_of(input, dim, kept, moved), run_of(input, dim, 0, kept)], dim)
+        input = _plan_roll(input._spec, distance, axis).run(input)
     return input
+
+
+@planned
+def _plan_triangle(op: str, spec: Spec, diagonal: int) -> tuple[int, Call | None]:
+    """The diagonal, no further out than matters, and the CPU's call."""
+    if spec.rank < 2:
+        raise RuntimeError(f"{op}: expected a matrix or a batch of them, not shape {spec.shape}")
+    diagonal = max(-spec.shape[-2], min(diagonal, spec.shape[-1]))
+    if spec.device is not CPU or spec.dtype.is_complex:
+        return diagonal, None
+    result = contiguous_spec(spec.shape, spec.dtype, CPU)
+    return diagonal, call_of(Triangle(op, (result,), (spec,), diagonal, op == "tril"))
 
 
 def _triangle(name: str, keeps: Callable[..., Tensor], doc: str) -> Callable[..., Tensor]:
     def op(input: Tensor, diagonal: int = 0, *, out: Tensor | None = None) -> Tensor:
-        shape, place = input._spec.shape, input._spec.device
-        if len(shape) < 2:
-            raise RuntimeError(f"{name}: expected a matrix or a batch of them, not shape {shape}")
-        rows, columns = (positions(size, place) for size in shape[-2:])
-        edges = rows.unsqueeze(1) + max(-shape[-2], min(operator.index(diagonal), shape[-1]))
-        return pointwise.choose(keeps(columns, edges), input, False, out)
+        spec = input._spec
+        diagonal, call = _plan_triangle(name, spec, operator.index(diagonal))
+        if call and out is None and not recordings:  # a map can be fused, or work in place
+            return call.run(input)
+        rows, columns = (positions(size, spec.device) for size in spec.shape[-2:])
+        return pointwise.choose(keeps(columns, rows.unsqueeze(1) + diagonal), input, False, out)
 
     return public(named(name, doc, op))
 

@@ -63,6 +63,28 @@ def _pieces(input: Tensor, dim: int, lengths: Sequence[int]) -> tuple[Tensor, ..
     )
 
 
+@planned
+def _plan_even(op: str, spec: Spec, dim: int, wanted: int) -> tuple[Spec, int, int, Spec]:
+    """The spec of all pieces but the last, their number and their step; and the last one's spec."""
+    dim = dim_of_sized(op, dim, spec)
+    size = spec.shape[dim]
+    length = -(-size // wanted) if op == "chunk" else min(wanted, size)
+    count = -(-size // length) if length else wanted if op == "chunk" else 1
+    rest = size - length * (count - 1)
+    return (
+        _shortened(spec, dim, length),
+        count - 1,
+        length * spec.strides[dim],
+        _shortened(spec, dim, rest),
+    )
+
+
+def _even_pieces(op: str, input: Tensor, dim: int, wanted: int) -> tuple[Tensor, ...]:
+    spec, count, step, last = _plan_even(op, input._spec, dim, wanted)
+    pieces = [view_of(input, spec, number * step) for number in range(count)]
+    return (*pieces, view_of(input, last, count * step))
+
+
 @public
 def split(
     tensor: Tensor,
@@ -73,10 +95,11 @@ def split(
 ) -> tuple[Tensor, ...]:
     """Pieces of one length (the last may be shorter), or of the listed lengths."""
     wanted = split_size if split_size_or_sections is None else split_size_or_sections
+    lengths = ints_of("split", (wanted,))
+    if (type(wanted) is int or not isinstance(wanted, Sequence)) and lengths[0] > 0:
+        return _even_pieces("split", tensor, dim, lengths[0])
     dim = dim_of_sized("split", dim, tensor._spec)
-    size, lengths = tensor._spec.shape[dim], ints_of("split", (wanted,))
-    if not isinstance(wanted, Sequence) and (length := lengths[0]) > 0:
-        lengths = tuple(min(length, size - at) for at in range(0, size, length)) or (0,)
+    size = tensor._spec.shape[dim]
     if sum(lengths) != size or min(lengths, default=0) < 0:
         raise RuntimeError(f"split: cannot cut size {size} into pieces of {wanted}")
     return _pieces(tensor, dim, lengths)
@@ -85,10 +108,9 @@ def split(
 @public
 def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     """At most `chunks` pieces of one length; the last may be shorter."""
-    size = input._spec.shape[dim_of_sized("chunk", dim, input._spec)]
     if chunks <= 0:
         raise RuntimeError(f"chunk: the number of chunks must be positive, not {chunks}")
-    return split(input, -(-size // chunks) or [0] * chunks, dim)
+    return _even_pieces("chunk", input, dim, operator.index(chunks))
 
 
 @public

@@ -125,18 +125,21 @@ def reshape_as(input: Tensor, other: Tensor) -> Tensor:
 
 
 @planned
-def _flattened_shape(spec: Spec, start_dim: int, end_dim: int) -> Ints:
+def _flattened(spec: Spec, start_dim: int, end_dim: int) -> Spec | Ints:
+    """The view, or else just the shape of the copy."""
     shape = spec.shape
     start, end = wrap_dim("flatten", start_dim, shape), wrap_dim("flatten", end_dim, shape) + 1
     if start >= end:
         raise RuntimeError(f"flatten: start_dim {start_dim} comes after end_dim {end_dim}")
-    return (*shape[:start], prod(shape[start:end]), *shape[end:])
+    shape = (*shape[:start], prod(shape[start:end]), *shape[end:])
+    return _reshaped("flatten", spec, shape) or shape
 
 
 @public
 def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     """Joins the dims from `start_dim` to `end_dim` into one."""
-    return reshaped(input, _flattened_shape(input._spec, start_dim, end_dim))
+    flat = _flattened(input._spec, start_dim, end_dim)
+    return view_of(input, flat) if isinstance(flat, Spec) else reshaped(input, flat)
 
 
 @public

@@ -5,10 +5,14 @@ import math
 import numpy as np
 import pytest
 
+import gpu_tensor as gt
 from gpu_tensor import dtypes
 from gpu_tensor.backends.cpu import casts
 from gpu_tensor.core import numpy_math, operators
 from gpu_tensor.core.primitives import Arange, Map
+from gpu_tensor.nn import functional as F
+from gpu_tensor.ops import elementwise
+from gpu_tensor.ops.elementwise import apply
 from tests.cpu.drawing import (
     EVERY,
     assert_same,
@@ -159,3 +163,80 @@ def test_several_fast_passes_agree_with_one_slow_one(name, special_values):
             assert_same(
                 numpy_math.lerp(a, b, w)[has_no_infinite_end], expected[has_no_infinite_end]
             )
+
+
+TAKING_OUT = {
+    "cube": lambda x, y: x.pow_(3),
+    "rsqrt": lambda x, y: x.rsqrt_(),
+    "reciprocal": lambda x, y: x.reciprocal_(),
+    "erf": lambda x, y: x.erf_(),
+    "sigmoid": lambda x, y: x.sigmoid_(),
+    "silu": lambda x, y: F.silu(x, True),
+    "gelu": lambda x, y: apply(operators.GELU, x, out=x),
+    "softplus": lambda x, y: apply(operators.SOFTPLUS, x, 2.0, 5.0, out=x),
+    "plain softplus": lambda x, y: apply(operators.SOFTPLUS, x, 1.0, 20.0, out=x),
+    "leaky_relu": lambda x, y: F.leaky_relu(x, 0.1, True),
+    "steep leaky_relu": lambda x, y: F.leaky_relu(x, 3.0, True),
+    "hardswish": lambda x, y: F.hardswish(x, True),
+    "threshold": lambda x, y: F.threshold(x, 0.5, 2.0, True),
+    "zero threshold": lambda x, y: F.threshold(x, 0.5, 0.0, True),
+    "clamp": lambda x, y: x.clamp_(-1, 2),
+    "clamp_min": lambda x, y: x.clamp_min_(1),
+    "clamp_max": lambda x, y: x.clamp_max_(math.nan),
+    "lerp": lambda x, y: x.lerp_(y, 0.7),
+    "lerp by a tensor": lambda x, y: x.lerp_(y[0], y),
+    "nan_to_num": lambda x, y: x.nan_to_num_(),
+    "where": lambda x, y: gt.where(y[0] > 0, y, x, out=x),
+}
+
+
+@pytest.mark.parametrize("name", TAKING_OUT)
+def test_large_results_that_hold_their_own_steps_agree_with_small_ones(monkeypatch, name):
+    rng = np.random.default_rng(3)
+    for dtype, is_special in [("float32", False), ("float32", True), ("float64", True)]:
+        x, y = (gt.from_numpy(draw_values(rng, (4, 2500), dtype, is_special)) for _ in "xy")
+        halves = [(x[:, cut].clone(), y[:, cut]) for cut in (slice(1000), slice(1000, 2000))]
+        expected = gt.cat([TAKING_OUT[name](*each) for each in halves], 1).numpy()
+        assert_same(TAKING_OUT[name](x.clone(), y).numpy()[:, :2000], expected)
+        with monkeypatch.context() as patch:  # the same call, but to new memory
+            patch.setattr(elementwise, "_plan_into", lambda *arguments: None)
+            assert_same(TAKING_OUT[name](x.clone(), y).numpy()[:, :2000], expected)
+
+
+@pytest.mark.parametrize("has_fast_expm1", [False, True])
+@pytest.mark.parametrize("element", [np.float32, np.float64])
+def test_sigmoid(monkeypatch, element, has_fast_expm1):
+    monkeypatch.setattr(numpy_math, "_has_fast_expm1", lambda: has_fast_expm1)
+    x = np.linspace(-87, 40, 50_001, dtype=element)
+    expected = 1 / (1 + np.exp(-x.astype(np.longdouble)))
+    errors = np.abs(numpy_math.sigmoid(x) - expected) / np.spacing(expected.astype(element))
+    assert errors.max() <= 4
+
+
+@pytest.mark.parametrize("name", ["int8", "uint8", "int32", "int64"])
+def test_remainder_by_one_integer(name):
+    limits = np.iinfo(name)
+    a = np.random.default_rng(4).integers(limits.min, limits.max, 5000, name, endpoint=True)
+    a[:2] = limits.min, limits.max
+    for divisor in [*np.array([1, 7, -1, -7]).astype(name).tolist(), limits.max]:
+        with np.errstate(all="ignore"):
+            got = numpy_math.remainder(a, np.array(divisor, name))
+        assert got.tolist() == [each % divisor for each in a.tolist()]
+
+
+@pytest.mark.parametrize("count", [500, 1500, 1600, 7000, 30_000])
+@pytest.mark.parametrize("name", ["bool", "float32", "int64"])
+def test_light_work_on_one_thread_and_on_several(small_blocks, name, count):
+    x = gt.from_numpy(draw_values(np.random.default_rng(5), count, name))
+    assert_same((x * x).numpy(), x.numpy() * x.numpy())
+    assert_same(x.clone().numpy(), x.numpy())
+    for value in (0, -0.0, 1):
+        assert x.clone().fill_(value).numpy().tobytes() == np.full(count, value, name).tobytes()
+
+
+@pytest.mark.parametrize("count", [16_383, 16_384, 20_001])
+def test_arange_that_is_counted_in_rows(count):
+    assert_same(run(Arange, [blank(count, "int64")], [5, 3])[0], 5 + 3 * np.arange(count))
+    for name in ("float32", "float64"):
+        expected = (0.5 + 0.1 * np.arange(count)).astype(name)
+        assert_same(run(Arange, [blank(count, name)], [0.5, 0.1])[0], expected)

@@ -83,6 +83,7 @@ def test_normal_tails_have_their_weight():
 def test_extreme_bits_stay_in_range(dtype, monkeypatch):
     words = np.array([0, 0, 2**64 - 1, 2**64 - 1], np.uint64)
     monkeypatch.setattr(cpu_random._Stream, "words", lambda *_: words.copy())
+    monkeypatch.setattr(cpu_random, "WINDOW_COUNTERS", 0)
     uniform = as_float64(drawn("uniform", 32 // dtype.itemsize, dtype, "cpu"))
     assert (uniform.min(), uniform.max()) == (0, 1 - gt.finfo(dtype).eps / 2)
     normal = as_float64(drawn("normal", 4, dtype, "cpu"))
@@ -103,3 +104,17 @@ def test_the_stream_goes_on_past_32_bit_positions():
     values = drawn("uniform", 2**32 + 19, gt.float16, "cuda", 3, 0)
     expected = drawn("uniform", 19, gt.float16, "cpu", 3, 2**32 // 16)
     assert values[2**32 :].tolist() == expected.tolist()
+
+
+@pytest.mark.parametrize(
+    ("distribution", "dtype", "width"),
+    [("bits", gt.int64, 4), ("uniform", gt.float16, 16), ("normal", gt.float32, 8)],
+)
+def test_small_draws_on_the_cpu_are_parts_of_a_large_one(distribution, dtype, width):
+    streams = {seed: drawn(distribution, 20_000, dtype, "cpu", seed, 0) for seed in (1, 2)}
+    window = cpu_random.WINDOW_COUNTERS
+    for seed, counter in [(1, 7), (1, 8), (1, window - 9), (1, window + 6), (1, 3), (2, 3)]:
+        for count in (1, 61, window, window + 1):
+            part = drawn(distribution, count, dtype, "cpu", seed, counter)
+            assert part.equal(streams[seed][counter * width :][:count])
+            part.zero_()

@@ -20,6 +20,7 @@ from gpu_tensor.backends.cpu import (
     memory,
     normalise,
     random,
+    rearranging,
     reduce,
     scan,
     scatter,
@@ -53,6 +54,8 @@ _PREPARERS: dict[type[Primitive], Callable[[Any], Kernel]] = {
     primitives.Distances: distances.prepare,
     primitives.Fourier: fourier.prepare,
     primitives.Nonzero: search.prepare_nonzero,
+    primitives.Flip: rearranging.prepare_flip,
+    primitives.Triangle: rearranging.prepare_triangle,
     primitives.Random: random.prepare,
     Resample: separable.prepare,
     GridSample: grid.prepare,
@@ -120,6 +123,9 @@ class CpuBackend:
         return int(tensor._array.ctypes.data)
 
     def may_overlap(self, first: Tensor, second: Tensor) -> bool:
+        one, other = first._storage, second._storage
+        if one is not other and one.base is None and other.base is None:  # each owns its memory
+            return False
         return bool(np.may_share_memory(first._array, second._array))
 
     def is_writable(self, tensor: Tensor) -> bool:

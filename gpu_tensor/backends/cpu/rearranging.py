@@ -1,0 +1,57 @@
+"""Flips and triangles. NumPy's views can step backwards, which spares them an index or a mask."""
+
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from gpu_tensor import layout
+from gpu_tensor.backends.cpu import blocks
+from gpu_tensor.backends.cpu.blocks import Array, Grid
+from gpu_tensor.base import Spec
+from gpu_tensor.core.primitives import Flip, Kernel, Triangle
+
+_SHORT_ROW = 8  # up to here a call for each column is faster than a loop for each row
+
+
+def _shared_out(result: Spec, write: Callable[..., object]) -> Callable[..., object]:
+    """`write`, for each block of arrays that have the result's shape."""
+    if result.numel <= blocks.BLOCK:
+        return write
+    axes = layout.axes_of(result.shape)
+    grid = Grid(axes, blocks.fit(axes, blocks.BLOCK * blocks.enlargement(result.numel, 2)))
+    return lambda *arrays: grid.each(lambda block: write(*[each[block] for each in arrays]))
+
+
+def _copy_columns(out: Array, values: Array) -> None:
+    for column in range(out.shape[-1]):
+        out[..., column] = values[..., column]
+
+
+def prepare_flip(work: Flip) -> Kernel:
+    result = work.result
+    key = tuple([slice(None, None, -1 if dim in work.dims else 1) for dim in range(result.rank)])
+    is_narrow = result.shape[-1] <= _SHORT_ROW and result.numel > blocks.SMALL
+    copy = _shared_out(result, _copy_columns if is_narrow else np.copyto)
+    return lambda out, source: copy(out._array, source._array[key])
+
+
+def _mask(work: Triangle, bits: np.dtype[Any]) -> Array:
+    """All bits set where an element is kept. Each row is the last one, moved on by a place."""
+    rows, columns = work.result.shape[-2:]
+    line = np.zeros(rows + columns - 1, bits)
+    edge = rows - 1 + work.diagonal
+    line[slice(edge + 1) if work.is_lower else slice(max(edge, 0), None)] = -1
+    size = bits.itemsize
+    strides = (*[0] * (work.result.rank - 2), -size, size)
+    return np.ndarray(work.result.shape, bits, line, (rows - 1) * size, strides)
+
+
+def prepare_triangle(work: Triangle) -> Kernel:
+    bits = np.dtype(f"i{work.result.dtype.itemsize}")
+    mask: Callable[[], Array] = partial(_mask, work, bits)
+    if sum(work.result.shape[-2:]) <= blocks.SMALL:
+        mask = cache(mask)
+    keep = _shared_out(work.result, np.bitwise_and)
+    return lambda out, source: keep(source._array.view(bits), mask(), out._array.view(bits))
