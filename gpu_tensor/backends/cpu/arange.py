@@ -20,7 +20,7 @@ def _positions(first: int, count: int, wide: np.dtype[Any], out: Array) -> Array
         return np.arange(first, first + count, dtype=wide)
     values = out if out.dtype == wide else np.empty(count, wide)
     whole = count - count % _ROW
-    starts = np.arange(first, first + whole, _ROW, wide)[:, None]
+    starts = np.arange(first, first + whole, _ROW, dtype=wide)[:, None]
     np.add(starts, np.arange(_ROW, dtype=wide), values[:whole].reshape(-1, _ROW))
     values[whole:] = np.arange(first + whole, first + count, dtype=wide)
     return values
