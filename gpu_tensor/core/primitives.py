@@ -159,6 +159,9 @@ class Normalise(Primitive):
     has_weight: bool = False
 
 
+OnLines = Reduce | Softmax | Normalise  # each needs whole lines of its first operand, along `dims`
+
+
 @dataclass(frozen=True)
 class Matmul(Primitive):
     """alpha * (left @ right) + beta * bias, with `matmul`'s rules for vectors and batches.
@@ -474,9 +477,9 @@ class Fused(Primitive):
     A term reads an earlier one's result as it is, or broadcast, and rounded to its dtype. All specs
     in `terms` but a `Matmul`'s operands have one rank, and a `Reduce` keeps its dims. There is one
     of these among any number of `Map`s, none with a guard:
-    - nothing else, or one `Reduce`, `Softmax`, `Gather` or `Matmul`, whose result is not broadcast;
+    - nothing else, or one `OnLines`, `Gather` or `Matmul`, whose result is not broadcast;
     - a `Gather` straight from a `Softmax`, along the same dim;
-    - `Reduce`s and `Softmax`es of one shape and the same dims, along which results may broadcast.
+    - `OnLines` of one shape and the same dims, whose results may be broadcast back along those.
     A backend's `can_fuse` says which of these it takes.
     """
 

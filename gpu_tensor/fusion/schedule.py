@@ -7,7 +7,7 @@ from gpu_tensor.base import Spec, view_of
 from gpu_tensor.core import operators
 from gpu_tensor.core.caching import planned
 from gpu_tensor.core.dispatch import Call, call_of
-from gpu_tensor.core.primitives import Gather, Map, Matmul, Primitive, Reduce, Softmax
+from gpu_tensor.core.primitives import Gather, Map, Matmul, OnLines, Primitive, Reduce
 from gpu_tensor.core.recording import captures
 from gpu_tensor.devices import CPU
 from gpu_tensor.fusion.terms import Group, SlotView, Step, fuse
@@ -32,7 +32,7 @@ class Traits(NamedTuple):
 def can_wait(call: Call) -> bool:
     """Whether the call can be a step."""
     work = call.primitive
-    if not isinstance(work, Map | Reduce | Softmax | Gather | Matmul) or work.has_float8:
+    if not isinstance(work, Map | OnLines | Gather | Matmul) or work.has_float8:
         return False
     if work.is_complex and not isinstance(work, Map):  # it runs on other views of its tensors
         return False
@@ -111,7 +111,7 @@ class _Growing:
     def add(self, step: Step, evaluations: int) -> None:
         self.members.append(step)
         work = step.work
-        if isinstance(work, Reduce | Softmax):
+        if isinstance(work, OnLines):
             evaluations = work.tensors[0].numel
         for slot, _ in step.reads:
             self.evaluations[slot] = max(self.evaluations.get(slot, 0), evaluations)

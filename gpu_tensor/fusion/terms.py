@@ -17,6 +17,7 @@ from gpu_tensor.core.primitives import (
     Gather,
     Map,
     Matmul,
+    OnLines,
     Operand,
     Primitive,
     Reduce,
@@ -166,6 +167,9 @@ class _Builder:
                 assert isinstance(source.operand, Spec)
                 strides = source.operand.strides_as(given.shape)
                 operands[position] = given.viewed(given.shape, strides)
+            elif isinstance(work, OnLines) and (missing := len(shape) - given.rank):  # a weight
+                padded = (1,) * missing + given.shape
+                operands[position] = given.viewed(padded, given.strides_as(padded))
             sources.append(source)
         return self.add(replace(work, results=results, operands=tuple(operands)), sources)
 
@@ -193,7 +197,7 @@ def _go_together(terms: Sequence[Term], operands: int) -> bool:
     works = [term.work for term in anchors.values()]
     if len(terms[-1].work.results) > 1:
         return False
-    lined = [work for work in works if isinstance(work, Reduce | Softmax)]
+    lined = [work for work in works if isinstance(work, OnLines)]
     if len(lined) == len(works):
         return len({(work.tensors[0].shape, work.dims) for work in lined}) == 1
     if len(works) > 2 or not (isinstance(works[0], Softmax) and isinstance(works[1], Gather)):

@@ -13,7 +13,7 @@ from gpu_tensor.core.primitives import Map
 from gpu_tensor.devices import CPU
 from gpu_tensor.fusion.composites import composite
 from gpu_tensor.layout import Ints
-from gpu_tensor.nn.layers import may_fuse, plan_normalising, root_of_eps, standardized
+from gpu_tensor.nn.layers import plan_normalising, root_of_eps, standardized
 from gpu_tensor.ops import pointwise, reduction, views
 from gpu_tensor.ops.arguments import public, require_float
 from gpu_tensor.ops.casting import cast, contiguous, widened
@@ -102,7 +102,7 @@ def _in_one_primitive(
 ) -> Tensor | None:
     specs = [None if each is None else each._spec for each in affine]
     call = _plan_own(op, input._spec, groups, float(eps), *specs)
-    if call is None or may_fuse(input._spec):
+    if call is None:
         return None
     return call.run(input, *[each for each in affine if each is not None])
 

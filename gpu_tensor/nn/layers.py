@@ -12,7 +12,6 @@ from gpu_tensor.core import operators
 from gpu_tensor.core.caching import planned, planned_untyped
 from gpu_tensor.core.dispatch import Call, call_of, common_device
 from gpu_tensor.core.primitives import Map, Normalisation, Normalise
-from gpu_tensor.core.recording import this_thread
 from gpu_tensor.devices import CPU
 from gpu_tensor.dtypes import finfo
 from gpu_tensor.fusion.composites import composite, row_composite
@@ -75,11 +74,6 @@ def plan_normalising(
     return Normalise(op, (input.densified(),), specs, kind, dims, eps, any(affine[:1]))
 
 
-def may_fuse(input: Spec) -> bool:
-    """Whether `compile` could join an op's parts with those of its neighbours."""
-    return this_thread.tape is not None and input.backend.is_worth_fusing(input.numel)
-
-
 @planned_untyped
 def _plan_last_dims(
     op: str, input: Spec, shape: Ints, eps: float, weight: Spec | None, bias: Spec | None
@@ -140,7 +134,7 @@ def layer_norm(
         None if weight is None else weight._spec,
         None if bias is None else bias._spec,
     )
-    if call and not may_fuse(spec):
+    if call:
         return call.run(*[each for each in (input, weight, bias) if each is not None])
     return _layer_norm(input, dims, weight, bias, root_eps)
 
@@ -186,7 +180,7 @@ def rms_norm(
         None if weight is None else weight._spec,
         None,
     )
-    if call and not may_fuse(spec):
+    if call:
         return call.run(input) if weight is None else call.run(input, weight)
     return _rms_norm(input, dims, weight, root_eps)
 
@@ -212,7 +206,7 @@ def normalize(
     spec = input._spec
     require_inexact("normalize", spec)
     call = _plan_units(spec, hashable(dim), eps) if p == 2 and type(eps) in (int, float) else None
-    units = call.run(input) if call and not may_fuse(spec) else _units(input, p, dim, eps)
+    units = call.run(input) if call else _units(input, p, dim, eps)
     return deliver("normalize", units, out)
 
 

@@ -106,6 +106,24 @@ def test_the_cpu_fuses_softmaxes_and_reductions_of_the_same_lines(primitives, na
             gt.testing.assert_close(got, function(*operands), equal_nan=True)
 
 
+@pytest.mark.parametrize(
+    "norm",
+    [
+        lambda x, w: F.layer_norm(x, (8,), w, w),
+        lambda x, w: F.rms_norm(x, (8,), w.flip(0)),
+        lambda x, w: F.layer_norm(x, (8, 8), None, w.expand(8, 8)),
+        lambda x, w: F.group_norm(x, 4, w, w),
+        lambda x, w: (F.normalize(x) * 9).softmax(1),
+    ],
+)
+def test_the_cpu_fuses_a_norm_with_the_maps_around_it(primitives, norm):
+    x, y, weight = drawn("cpu", (6, 8, 8), (6, 8, 8), (8,))
+    with primitives() as ran:
+        got = gt.compile(lambda: norm(x + y, weight).relu())()
+    assert passes(ran, "cpu") == 1
+    gt.testing.assert_close(got, norm(x + y, weight).relu())
+
+
 def test_softmaxes_and_reductions_that_cannot_share_a_group(device):
     p, q = drawn(device, (8, 64), (8, 64))
     for function in lambda: divergence(p, q, 1), lambda: p.softmax(0) * p.log_softmax(1):

@@ -6,6 +6,7 @@ left by differences.
 """
 
 from math import prod
+from typing import Any
 
 import numpy as np
 

@@ -19,9 +19,9 @@ from gpu_tensor.core.primitives import (
     Kernel,
     Map,
     Matmul,
+    OnLines,
     Primitive,
     Reduce,
-    Softmax,
     Term,
 )
 from gpu_tensor.layout import Ints
@@ -51,7 +51,7 @@ class _Domain:
     """The shape that all terms broadcast to, and the dims that a block has to span."""
 
     def __init__(self, work: Fused) -> None:
-        lined = [x.work for x in work.terms if isinstance(x.work, Reduce | Softmax)]
+        lined = [x.work for x in work.terms if isinstance(x.work, OnLines)]
         self.shape = lined[0].tensors[0].shape if lined else work.result.shape
         self.lines: Ints = lined[0].dims if lined else ()
         walked = [x.work.tensors[0] for x in work.terms if x.work in lined] or [work.result]
@@ -66,6 +66,7 @@ class _Domain:
 
     def grid(self) -> Grid:
         least = None if self.has_long_lines else self.least
+
         return Grid(self.axes, blocks.fit(self.axes, BLOCK, self.order, least))
 
 
