@@ -31,9 +31,10 @@ def _of_floats(name: str, numpy: Callable[..., Any], c: str) -> Operator:
 
 
 def _leaky_relu(a: Array, slope: Array, out: Array | None = None) -> Any:
-    slopes = unexpanded(slope).ravel().tolist() if slope.ndim else [slope.item()]
+    slopes: Any = unexpanded(slope) if slope.ndim else slope.item()
+    is_gentle = (slopes > 0) & (slopes <= 1)
     scaled = np.multiply(a, slope, scratch_in(out, a))
-    if all(0 < each <= 1 for each in slopes):
+    if is_gentle.all() if slope.ndim else is_gentle:
         return np.maximum(a, scaled, out=out)
     return where(a > 0, a, scaled, out)
 

@@ -30,7 +30,10 @@ def scratch_in(out: Array | None, *operands: Array) -> Array | None:
     """`out`, if steps can go there while the operands are still needed, and that saves time."""
     if out is None or out.size < _WORTH_PASSES or not out.flags.forc:
         return None
-    return None if any(np.may_share_memory(out, each) for each in operands) else out
+    for operand in operands:
+        if np.may_share_memory(out, operand):
+            return None
+    return out
 
 
 def _in_place(ufunc: np.ufunc, a: Any) -> Any:

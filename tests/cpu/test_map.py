@@ -7,7 +7,7 @@ import pytest
 
 import gpu_tensor as gt
 from gpu_tensor import dtypes
-from gpu_tensor.backends.cpu import casts
+from gpu_tensor.backends.cpu import blocks, casts
 from gpu_tensor.core import numpy_math, operators
 from gpu_tensor.core.primitives import Arange, Map
 from gpu_tensor.nn import functional as F
@@ -240,3 +240,22 @@ def test_arange_that_is_counted_in_rows(count):
     for name in ("float32", "float64"):
         expected = (0.5 + 0.1 * np.arange(count)).astype(name)
         assert_same(run(Arange, [blank(count, name)], [0.5, 0.1])[0], expected)
+
+
+@pytest.mark.parametrize("rows", [63, 64, 700, 2500])
+@pytest.mark.parametrize("width", [2, 4, 5, 64, 65])
+def test_short_rows(small_blocks, monkeypatch, rows, width):
+    rng = np.random.default_rng(6)
+    for block in (512, 1 << 14):
+        monkeypatch.setattr(blocks, "BLOCK", block)
+        for shape in [(width,), (rows, 1), (), (2, 1, width), (rows, width)]:
+            x, y = draw_values(rng, (rows, width), "float32"), draw_values(rng, shape, "float32")
+            y = y.astype(numpy_type(pick(rng, ["float32", "float32", "bfloat16"])))
+            expected = x - y.astype(np.float32)
+            result = x if x.shape == expected.shape else blank(expected.shape, "float32")
+            assert_same(mapped(operators.SUB, "float32", result, x, y), expected)
+
+
+def test_a_remembered_number_keeps_the_sign_of_its_zero():
+    x = gt.ones(3, device="cpu")
+    assert [(x / zero)[0].item() for zero in (0.0, -0.0, 0.0)] == [math.inf, -math.inf, math.inf]

@@ -1,4 +1,4 @@
-"""Flips, triangles and pads, on both sides of their thresholds."""
+"""Flips, triangles, pads and permutations, on both sides of their thresholds."""
 
 import numpy as np
 import pytest
@@ -55,3 +55,15 @@ def test_constant_pad(monkeypatch, worth_margins):
         widths = [width for pair in margins[::-1] for width in pair]
         assert_same(gt.nn.functional.pad(as_tensor(x), widths, value=1).numpy(), expected)
     forget_plans()
+
+
+@pytest.mark.parametrize("near_ties", [0, 20, 1000])
+@pytest.mark.parametrize("descending", [False, True])
+def test_64_bit_keys_that_differ_only_in_their_low_bits_are_sorted(near_ties, descending):
+    rng = np.random.default_rng(3)
+    keys = rng.integers(-(2**63), 2**63, (3, 3000))
+    for row in keys:
+        places = 3000 - 1 - rng.permutation(2000)[: 2 * near_ties]
+        row[places] = keys[0, : near_ties // 2].repeat(4) ^ rng.integers(3, size=len(places))
+    expected = np.argsort(~keys if descending else keys, kind="stable")
+    assert_same(as_tensor(keys).argsort(descending=descending, stable=True).numpy(), expected)

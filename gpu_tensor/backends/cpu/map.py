@@ -9,21 +9,24 @@ from typing import Any
 import numpy as np
 
 from gpu_tensor import layout
-from gpu_tensor.backends.cpu import blocks, casts
+from gpu_tensor.backends.cpu import blocks, casts, short_rows
 from gpu_tensor.backends.cpu.blocks import Array, Block, Grid, viewer
 from gpu_tensor.backends.cpu.casts import converted, from_number, normalized, store
+from gpu_tensor.backends.cpu.short_rows import Apply
 from gpu_tensor.backends.cpu.threads import quiet
 from gpu_tensor.base import Spec
 from gpu_tensor.core.numpy_math import WITH_NUMBER, unexpanded
 from gpu_tensor.core.operators import COPY, WHERE, Guard
 from gpu_tensor.core.primitives import Kernel, Map, Operand
 from gpu_tensor.dtypes import bfloat16, bool_, dtype
+from gpu_tensor.layout import Axis
 
 Load = Callable[[Any], Array]
 
 # These run as fast as memory does, so that a second thread pays only for a few megabytes.
 _LIGHT = frozenset({
     np.add, np.subtract, np.multiply, np.negative, np.absolute, np.square, np.maximum, np.minimum,
+    np.divide,
     np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal, np.isnan,
     np.logical_and, np.logical_or, np.logical_xor, np.logical_not,
     np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert,
@@ -60,8 +63,12 @@ def prepare(work: Map) -> Kernel:
             store(result, function(*values))
 
     is_light = is_copy or (writes_in_place and function in _LIGHT)
-    if count > blocks.BLOCK and (budget := _block_size(work, wide, is_light)):
-        return _blocked(work, conversions, guard, apply, budget)
+    if count >= 8 * blocks.SMALL:
+        axes = _merged_axes(work)
+        longer = short_rows.lengthened(apply, axes, is_light)
+        budget = _block_size(work, axes, wide, is_light) if count > blocks.BLOCK else None
+        if budget or longer:
+            return _blocked(work, axes, conversions, guard, longer or apply, budget or count)
     if not guard and not any(conversions):
         if writes_in_place and len(conversions) <= 2:
             return _direct(function, len(conversions))
@@ -80,18 +87,20 @@ def prepare(work: Map) -> Kernel:
     return _unrolled(function, loads, writes_in_place)
 
 
-def _block_size(work: Map, wide: list[dtype], is_light: bool) -> int | None:
+def _merged_axes(work: Map) -> list[Axis]:
+    """In the result's order in memory, with its stride and then each tensor operand's."""
+    shape, specs = work.result.shape, (work.result, *work.tensors)
+    axes = layout.axes_of(shape, *[spec.strides_as(shape) for spec in specs])
+    return layout.merge_axes(axes[number] for number in reversed(blocks.fastest_first(axes, 0)))
+
+
+def _block_size(work: Map, axes: list[Axis], wide: list[dtype], is_light: bool) -> int | None:
     """For more than one usual block. None if one call on this thread is soonest."""
-    count = work.result.numel
     pairs = zip(work.operands, wide, strict=True)
-    is_streamed = is_light and all(
-        each.dtype is read_as and each.strides_as(work.result.shape) == work.result.strides
-        for each, read_as in pairs
-        if isinstance(each, Spec)
-    )
-    if not is_streamed:
-        return blocks.BLOCK * blocks.enlargement(count, 2)
-    return blocks.streamed_block(count, wide[-1].itemsize)
+    is_converted = any(isinstance(x, Spec) and x.dtype is not read_as for x, read_as in pairs)
+    if is_light and not is_converted and len(axes) == 1 and max(axes[0].strides) == 1:
+        return blocks.streamed_block(work.result.numel, wide[-1].itemsize)
+    return blocks.BLOCK * blocks.enlargement(work.result.numel, 2)
 
 
 def _copy(result: Any, source: Any) -> None:
@@ -145,14 +154,29 @@ def _conversion(operand: Operand, first: dtype, then: dtype) -> Load | None:
     """What turns a number or an array into the operator's argument, if anything is needed."""
     narrow, wide = first.numpy, then.numpy
     if not isinstance(operand, Spec):
-        if first is then:
-            return partial(from_number, wide)
-        return lambda number: from_number(narrow, number).astype(wide)
+        return _number_load(narrow, wide)
     if operand.dtype is first is then:
         return None
     if operand.numel < casts.WORTH_PASSES and first in (operand.dtype, then):
         return methodcaller("astype", wide)
     return lambda array: converted(converted(unexpanded(array), narrow), wide)
+
+
+def _number_load(narrow: np.dtype[Any], wide: np.dtype[Any]) -> Load:
+    """It remembers the last, by identity as 0.0 equals -0.0. A constant in code is one object."""
+    last: tuple[object, Any] = None, None
+
+    def load(number: Any) -> Any:
+        nonlocal last
+        known, array = last
+        if number is not known:
+            array = from_number(narrow, number)
+            if narrow is not wide:
+                array = array.astype(wide)
+            last = number, array
+        return array
+
+    return load
 
 
 def _normalizing(operand: Operand, convert: Load | None) -> Load | None:
@@ -177,14 +201,13 @@ def _check(guard: Guard, values: list[Array]) -> None:
 
 def _blocked(
     work: Map,
+    axes: list[Axis],
     conversions: list[Load | None],
     guard: Guard | None,
-    apply: Callable[[Array, list[Array]], None],
+    apply: Apply,
     budget: int,
 ) -> Kernel:
-    shape, specs = work.result.shape, (work.result, *work.tensors)
-    axes = layout.axes_of(shape, *[spec.strides_as(shape) for spec in specs])
-    axes = layout.merge_axes(axes[number] for number in reversed(blocks.fastest_first(axes, 0)))
+    specs = (work.result, *work.tensors)
     result_view, *tensor_views = [viewer(axes, n, spec.dtype) for n, spec in enumerate(specs)]
 
     # An operand that lies across the result is read in tiles, through a dense copy: its own rows,

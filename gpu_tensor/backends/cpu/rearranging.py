@@ -9,10 +9,9 @@ import numpy as np
 from gpu_tensor import layout
 from gpu_tensor.backends.cpu import blocks
 from gpu_tensor.backends.cpu.blocks import Array, Grid
+from gpu_tensor.backends.cpu.short_rows import FEW_COLUMNS, by_columns
 from gpu_tensor.base import Spec
 from gpu_tensor.core.primitives import Flip, Kernel, Triangle
-
-_SHORT_ROW = 8  # up to here a call for each column is faster than a loop for each row
 
 
 def _shared_out(result: Spec, write: Callable[..., object]) -> Callable[..., object]:
@@ -24,16 +23,16 @@ def _shared_out(result: Spec, write: Callable[..., object]) -> Callable[..., obj
     return lambda *arrays: grid.each(lambda block: write(*[each[block] for each in arrays]))
 
 
-def _copy_columns(out: Array, values: Array) -> None:
-    for column in range(out.shape[-1]):
-        out[..., column] = values[..., column]
+_copy_by_columns = by_columns(lambda out, values: np.copyto(out, *values))
 
 
 def prepare_flip(work: Flip) -> Kernel:
     result = work.result
     key = tuple([slice(None, None, -1 if dim in work.dims else 1) for dim in range(result.rank)])
-    is_narrow = result.shape[-1] <= _SHORT_ROW and result.numel > blocks.SMALL
-    copy = _shared_out(result, _copy_columns if is_narrow else np.copyto)
+    is_narrow = result.shape[-1] <= FEW_COLUMNS and result.numel > blocks.SMALL
+    copy = _shared_out(
+        result, (lambda out, x: _copy_by_columns(out, [x])) if is_narrow else np.copyto
+    )
     return lambda out, source: copy(out._array, source._array[key])
 
 

@@ -160,6 +160,27 @@ def _keys(rows: Array, largest: bool) -> Any:
     return np.invert(keys, out=keys) if largest else keys
 
 
+def _by_leading_bits(keys: Array, shift: int) -> Array | None:
+    """A stable sort, with positions in place of the low bits. None if many keys then tie."""
+    mask = (1 << shift) - 1
+    sample = np.sort(keys[0, : min(keys.size // 16, 4 * blocks.SMALL)] >> shift)
+    if np.count_nonzero(sample[1:] == sample[:-1]) > sample.size // 64:
+        return None
+    packed: Array = keys & ~mask
+    packed |= np.arange(keys.shape[1])
+    packed.sort()
+    gaps = packed[:, 1:] ^ packed[:, :-1]
+    rows, columns = np.divmod(np.flatnonzero(gaps.view(np.uint64) <= mask), gaps.shape[1])
+    packed &= mask
+    if len(rows) > keys.size // 16:
+        return None
+    places = rows * keys.shape[1] + columns
+    rows, columns = np.divmod(np.union1d(places, places + 1), keys.shape[1])
+    tied = packed[rows, columns]
+    packed[rows, columns] = tied[np.lexsort((keys[rows, tied], rows))]
+    return packed
+
+
 def _ranked(rows: Array, count: int, largest: bool) -> Any:
     """The first `count` positions of a stable sort of each row.
 
@@ -172,6 +193,8 @@ def _ranked(rows: Array, count: int, largest: bool) -> Any:
     keys, shift = _keys(rows, largest), (length - 1).bit_length()
     positions = np.arange(length)
     if 8 * keys.itemsize + shift > 63 and max(int(keys.max()), -int(keys.min())) >> (63 - shift):
+        if 4 * count > length and (order := _by_leading_bits(keys, shift)) is not None:
+            return order[:, :count]
         # No bits to spare: sort once, then put each run of equals in order by its number.
         positions = keys.argsort(1)
         keys = _picked(keys, positions)
