@@ -250,7 +250,7 @@ def _tensor_reader(view: Load, is_across: bool, convert: Load | None) -> Reader:
     def reader(tensor: Any) -> Callable[[Block], Array]:
         array = view(tensor)
         if convert:
-            return lambda block: convert(array[block])
+            return lambda block: convert(unexpanded(array[block]))
         if is_across:
             return lambda block: unexpanded(array[block]).copy("K")
         return array.__getitem__

@@ -23,7 +23,7 @@ def _shared_out(result: Spec, write: Callable[..., object]) -> Callable[..., obj
     return lambda *arrays: grid.each(lambda block: write(*[each[block] for each in arrays]))
 
 
-_copy_by_columns = by_columns(lambda out, values: np.copyto(out, *values))
+_copy_by_columns = by_columns(lambda out, values: np.copyto(out, values[0]))
 
 
 def prepare_flip(work: Flip) -> Kernel:
