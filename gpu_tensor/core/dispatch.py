@@ -95,6 +95,8 @@ def call_through_views(primitive: Primitive, results: tuple[Spec, ...]) -> Call:
 
 def _through_views(primitive: Primitive) -> Kernel:
     kernel, specs = _kernel_of(primitive), (*primitive.results, *primitive.tensors)
+    if hasattr(kernel, "takes_any_view"):  # it looks only at where each tensor starts
+        return kernel
     return lambda *tensors: kernel(*map(_shown_as, tensors, specs))
 
 

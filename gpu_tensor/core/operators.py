@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpu_tensor.core import numpy_math
-from gpu_tensor.core.errors import Fault, bad_index
+from gpu_tensor.core.errors import Fault
 from gpu_tensor.dtypes import Kind, dtype, iinfo
 
 
@@ -301,15 +301,6 @@ LEFT_SHIFT = Operator(
 )
 RIGHT_SHIFT = Operator(
     "bitwise_right_shift", SAME, np.right_shift, "shifted_right(a, b)", (Kind.INTEGER,)
-)
-
-# Adds index a, of an axis with size b and stride c, to offset d. After a bad index it stays at -1.
-INDEX_OFFSET = Operator(
-    "index",
-    SAME,
-    lambda a, b, c, d: d + np.where(a < 0, a + b, a) * c,
-    "a < -b || a >= b || d < 0 ? -1 : d + (a < 0 ? a + b : a) * c",
-    guard=Guard(bad_index("index"), lambda a, b, c, d: (a < -b) | (a >= b), "a < -b || a >= b"),
 )
 
 ZERO_NAN = Operator("nansum", SAME, lambda a: np.where(a == a, a, 0), "a == a ? a : 0", FLOATS)

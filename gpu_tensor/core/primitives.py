@@ -299,6 +299,18 @@ class Gather(Primitive):
 
     dim: int
     wrap: bool = False
+    in_place: bool = False  # the result is the user's; on the CPU, a bad index leaves it alone
+
+
+@dataclass(frozen=True)
+class Offsets(Primitive):
+    """The int64 sum of index * stride, over int32 or int64 indices that broadcast to the result.
+
+    Each is treated as in a `Gather` with `wrap`, along a dim of its size. A GPU's fault gives -1.
+    """
+
+    sizes: Ints
+    strides: Ints
 
 
 Combine = Literal["set", "sum", "prod", "amax", "amin"]
@@ -313,7 +325,7 @@ class Scatter(Primitive):
     treated as in `Gather`. With "set", any one of several writes to an element wins. NaN wins
     "amax" and "amin".
 
-    A GPU may get a third operand, with the spec of a contiguous result that holds nothing yet. The
+    There may be a third operand, with the spec of a contiguous result that holds nothing yet. The
     result then starts as a copy of it.
     """
 
@@ -427,7 +439,7 @@ class Fourier(Primitive):
 
 @dataclass(frozen=True)
 class Nonzero(Primitive):
-    """The int64 positions of a contiguous 1-D mask's True elements; the result has just room."""
+    """For GPUs: the int64 positions where a contiguous 1-D mask is True, which just fit."""
 
 
 @dataclass(frozen=True)

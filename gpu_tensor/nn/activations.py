@@ -21,7 +21,7 @@ from gpu_tensor.ops.arguments import (
 )
 from gpu_tensor.ops.casting import cast
 from gpu_tensor.ops.elementwise import apply
-from gpu_tensor.ops.scattering import scatter_, write_new
+from gpu_tensor.ops.scattering import scatter_into
 from gpu_tensor.ops.slicing import run_of
 
 _GELUS = {"none": operators.GELU, "tanh": operators.GELU_TANH}
@@ -65,7 +65,7 @@ def gumbel_softmax(
     if not hard:
         return cast(softmax_ops.softmax(scores, dim), spec.dtype)
     chosen = reduction.argmax(scores, dim, True)
-    return write_new(scatter_, logits.new_zeros(spec.shape), dim, chosen, 1)
+    return scatter_into("new", logits.new_zeros(spec.shape), dim, chosen, 1)
 
 
 def _activated(op: str, operator: Operator, input: Tensor, inplace: bool, *others: Any) -> Tensor:

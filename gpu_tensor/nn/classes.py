@@ -3,8 +3,13 @@
 from __future__ import annotations
 
 from gpu_tensor import dtypes
-from gpu_tensor.base import Tensor
+from gpu_tensor.base import Spec, Tensor, contiguous_spec
+from gpu_tensor.core.caching import planned
+from gpu_tensor.core.cpu_primitives import ClassLoss
+from gpu_tensor.core.dispatch import Call, call_of
 from gpu_tensor.core.layer_operators import counted_class
+from gpu_tensor.core.recording import this_thread
+from gpu_tensor.devices import CPU
 from gpu_tensor.fusion.composites import composite
 from gpu_tensor.nn.losses import reduction_of
 from gpu_tensor.ops import pointwise
@@ -13,8 +18,9 @@ from gpu_tensor.ops.casting import cast
 from gpu_tensor.ops.elementwise import apply
 from gpu_tensor.ops.gathering import gather, take
 from gpu_tensor.ops.reduction import sum
-from gpu_tensor.ops.scattering import scatter_, write_new
+from gpu_tensor.ops.scattering import scatter_into
 from gpu_tensor.ops.softmax import log_softmax
+from gpu_tensor.ops.views import replaced
 
 
 @public
@@ -26,7 +32,7 @@ def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
     if num_classes == -1:
         num_classes = max(tensor.amax().item(), 0) + 1
     zeros = tensor.new_zeros(*spec.shape, num_classes)
-    return write_new(scatter_, zeros, -1, tensor.unsqueeze(-1), 1)
+    return scatter_into("new", zeros, -1, tensor.unsqueeze(-1), 1)
 
 
 def _weighted_total(values: Tensor, weight: Tensor | None, dim: int) -> Tensor:
@@ -68,7 +74,40 @@ def nll_loss(
     op = "nll_loss"
     require_float(op, input._spec)
     reduction = reduction_of(op, size_average, reduce, reduction)
+    if (
+        weight is None
+        and (loss := _in_one_call(op, input, target, ignore_index, reduction)) is not None
+    ):
+        return loss
     return _class_loss(input, target, weight, ignore_index, reduction, 0.0, op)
+
+
+@planned
+def _plan_on_cpu(op: str, scores: Spec, target: Spec, ignored: int, reduction: str) -> Call | None:
+    is_usual = (
+        scores.device is target.device is CPU
+        and scores.dtype in (dtypes.float32, dtypes.float64)
+        and scores.rank > 1
+        and scores.numel > 0
+        and target.dtype is dtypes.int64
+        and target.is_contiguous
+        and target.shape == replaced(scores.shape, 1)
+        and ignored.bit_length() < 64
+    )
+    if not is_usual:
+        return None
+    result = contiguous_spec(target.shape if reduction == "none" else (), scores.dtype, CPU)
+    return call_of(ClassLoss(op, (result,), (scores, target), ignored, reduction))
+
+
+def _in_one_call(
+    op: str, scores: Tensor, target: Tensor, ignored: int, reduction: str
+) -> Tensor | None:
+    """None unless the CPU has a kernel for it, and no fusing with the scores would be lost."""
+    if this_thread.tape or type(ignored) is not int:
+        return None
+    call = _plan_on_cpu(op, scores._spec, target._spec, ignored, reduction)
+    return call.run(scores, target) if call else None
 
 
 @composite
@@ -86,6 +125,9 @@ def _class_loss(
         raise ValueError(f"{op}: a 0-d input has no classes")
     dim = 0 if spec.rank == 1 else 1
     scores = log_softmax(input, dim) if takes_logits else input
+    is_plain = takes_logits and weight is None and not label_smoothing
+    if is_plain and (loss := _in_one_call(op, scores, target, ignore_index, reduction)) is not None:
+        return loss
     classes, wide = spec.shape[dim], spec.dtype.widened
     if weight is not None and weight._spec.shape != (classes,):
         raise RuntimeError(f"{op}: weight {weight._spec.shape} does not fit {classes} classes")

@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
+import operator
 from math import prod
 from typing import Any
 
 from gpu_tensor import dtypes
-from gpu_tensor.base import Tensor
+from gpu_tensor.base import Spec, Tensor, contiguous_spec
+from gpu_tensor.core.caching import planned
+from gpu_tensor.core.cpu_primitives import Bincount, Unique, not_countable
+from gpu_tensor.core.dispatch import Call, call_of
+from gpu_tensor.core.recording import Uncapturable, refuse_in_capture
+from gpu_tensor.devices import CPU
 from gpu_tensor.ops import cumulative, logic, pointwise, reduction, views
 from gpu_tensor.ops.arguments import TensorLike, public, unsupported_dtype
-from gpu_tensor.ops.casting import cast
+from gpu_tensor.ops.casting import cast, contiguous
 from gpu_tensor.ops.complex_numbers import view_as_real
 from gpu_tensor.ops.creation import positions, tensor_beside
 from gpu_tensor.ops.gathering import index_select, take, true_positions
 from gpu_tensor.ops.joining import stack
 from gpu_tensor.ops.promotion import comparable
-from gpu_tensor.ops.scattering import index_add_, index_copy_, write_new
+from gpu_tensor.ops.scattering import index_add_into, index_copy_into
 from gpu_tensor.ops.sorting import argsort, searchsorted, sort
 from gpu_tensor.ops.statistics import diff
 from gpu_tensor.ops.writing import deliver
@@ -60,11 +66,19 @@ def _runs(
         runs = cumulative.cumsum(is_first, 0) - 1
         inverse = runs
         if order is not None:
-            inverse = write_new(index_copy_, runs.new_empty(count), 0, order, runs)
+            inverse = index_copy_into("new", runs.new_empty(count), 0, order, runs)
         results.append(views.reshaped(inverse, input._spec.shape) if dim is None else inverse)
     if with_counts:
         results.append(diff(starts, append=starts.new_full((1,), count)))
     return tuple(results) if len(results) > 1 else results[0]
+
+
+@planned
+def _plan_unique(spec: Spec, with_inverse: bool, with_counts: bool) -> Call:
+    values = contiguous_spec((1,), spec.dtype, CPU)
+    inverse, counts = (contiguous_spec(shape, dtypes.int64, CPU) for shape in (spec.shape, (1,)))
+    results = (values, *[inverse] * with_inverse, *[counts] * with_counts)
+    return call_of(Unique("unique", results, (spec,), with_inverse, with_counts))
 
 
 @public
@@ -80,6 +94,13 @@ def unique(
     """The distinct values, or slices of a dim, always in order. On request there follow where each
     first occurs, which of them each element is, and their counts.
     """
+    spec = input._spec
+    is_plain = spec.dtype.is_integer or spec.dtype in (dtypes.float32, dtypes.float64)
+    if spec.device is CPU and is_plain and spec.numel and dim is None and not return_index:
+        refuse_in_capture(Uncapturable.SHAPE_FROM_DATA)
+        input = contiguous(input)
+        call = _plan_unique(input._spec, bool(return_inverse), bool(return_counts))
+        return tuple(call.run_all(input)) if call.others else call.run(input)
     return _runs("unique", input, dim, True, return_inverse, return_counts, return_index)
 
 
@@ -91,24 +112,30 @@ def unique_consecutive(
     return _runs("unique_consecutive", input, dim, False, return_inverse, return_counts)
 
 
+@planned
+def _plan_bincount(spec: Spec, minlength: int) -> Call:
+    result = contiguous_spec((1,), dtypes.int64, CPU)
+    return call_of(Bincount("bincount", (result,), (spec,), minlength))
+
+
 @public
 def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
     """How often each whole number from 0 occurs, or the sum of its weights."""
     spec = input._spec
     if not spec.dtype.is_integer:
         raise unsupported_dtype("bincount", spec.dtype)
+    if spec.device is CPU and weights is None and spec.rank == 1 and minlength >= 0:
+        refuse_in_capture(Uncapturable.READING)
+        return _plan_bincount(spec, operator.index(minlength)).run(input)
     lowest, highest = stack([input.amin(), input.amax()]).tolist() if spec.numel else (0, -1)
     if spec.rank != 1 or min(lowest, minlength) < 0:
-        raise RuntimeError(
-            f"bincount: expected a vector and a minlength with nothing negative, "
-            f"not shape {spec.shape} from {lowest} and minlength {minlength}"
-        )
+        raise not_countable(spec.shape, lowest, minlength)
     if weights is None:
         weights = views.expand(input.new_ones((), dtype=dtypes.int64), spec.shape)
     elif weights._spec.dtype is not dtypes.float32:
         weights = cast(weights, dtypes.float64)
     totals = input.new_zeros(max(highest + 1, minlength), dtype=weights._spec.dtype)
-    return write_new(index_add_, totals, 0, cast(input, dtypes.int64), weights)
+    return index_add_into("new", totals, 0, cast(input, dtypes.int64), weights)
 
 
 @public

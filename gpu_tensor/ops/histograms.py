@@ -23,7 +23,7 @@ from gpu_tensor.ops.casting import cast, widened
 from gpu_tensor.ops.elementwise import apply, narrowed
 from gpu_tensor.ops.joining import cat, stack
 from gpu_tensor.ops.ranges import linspace
-from gpu_tensor.ops.scattering import index_add_, write_new
+from gpu_tensor.ops.scattering import index_add_into
 from gpu_tensor.ops.sorting import searchsorted
 from gpu_tensor.ops.statistics import aminmax, diff
 from gpu_tensor.ops.writing import deliver, deliver_all
@@ -63,7 +63,7 @@ def _totals(found: Tensor, bins: int, weights: Tensor | None = None) -> Tensor:
     """Each bin's weight, or its count as int64. Values in no bin have the number `bins`."""
     weights = found.new_ones(()).expand(found._spec.shape) if weights is None else widened(weights)
     totals = found.new_zeros(bins + 1, dtype=weights._spec.dtype)
-    return write_new(index_add_, totals, 0, views.flatten(found), views.flatten(weights))[:-1]
+    return index_add_into("new", totals, 0, views.flatten(found), views.flatten(weights))[:-1]
 
 
 @planned

@@ -13,88 +13,117 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpu_tensor import dtypes, layout
-from gpu_tensor.base import Spec, Tensor, view_of
-from gpu_tensor.core import operators
+from gpu_tensor.base import Spec, Tensor, contiguous_spec, view_of
 from gpu_tensor.core.caching import planned
+from gpu_tensor.core.dispatch import Call, call_of, common_device
 from gpu_tensor.core.errors import bad_index
+from gpu_tensor.core.primitives import Offsets
 from gpu_tensor.core.stand_ins import StandIn, note_stand_in
 from gpu_tensor.interop.foreign import adopted
 from gpu_tensor.layout import Ints
 from gpu_tensor.ops import pointwise
-from gpu_tensor.ops.arguments import number_kind, public, require_one_dtype
+from gpu_tensor.ops.arguments import number_kind, require_one_dtype
 from gpu_tensor.ops.casting import cast
 from gpu_tensor.ops.creation import tensor_beside
-from gpu_tensor.ops.elementwise import apply
 from gpu_tensor.ops.from_data import as_tensor
-from gpu_tensor.ops.gathering import plan_slices, true_coordinates, true_positions
+from gpu_tensor.ops.gathering import masked_slices, plan_slices, true_coordinates, true_positions
 from gpu_tensor.ops.rearranging import flip
-from gpu_tensor.ops.scattering import out_of_place, write_slices
+from gpu_tensor.ops.scattering import Into, destination, forms_of, write_slices
 from gpu_tensor.ops.slicing import plan_select
-from gpu_tensor.ops.views import replaced, reshaped, with_axes
+from gpu_tensor.ops.views import reshaped, with_axes
 from gpu_tensor.ops.writing import copy_, fill_, require_writable
 
 _WHOLE = (slice, None, None, None)
 _LONGEST_LIST_OF_ITEMS = 31
 _PLAIN_BOUNDS = {int, type(None)}
+_spec_of = operator.attrgetter("_spec")
+
+
+def _is_mask(item: Any) -> bool:
+    return type(item) is Spec and item.dtype is dtypes.bool_
 
 
 def _axes_taken(item: Any) -> int:
-    return 0 if item is None or item is Ellipsis else 1
+    return 0 if item is None or item is Ellipsis else item.rank if _is_mask(item) else 1
 
 
-def _without_ellipsis(
-    shape: Sequence[int], items: Sequence[Any], taken: int, whole: Any
-) -> list[Any]:
+def _without_ellipsis(shape: Ints, items: Sequence[Any]) -> list[tuple[int, Any]]:
+    """An item for every dim, each with its place in the key."""
+    taken, placed = sum(map(_axes_taken, items)), list(enumerate(items))
     if taken > len(shape):
-        raise IndexError(f"too many indices for a tensor of shape {tuple(shape)}")
-    places = [place for place, item in enumerate(items) if item is Ellipsis] or [len(items)]
+        raise IndexError(f"too many indices for a tensor of shape {shape}")
+    places = [place for place, item in placed if item is Ellipsis] or [len(items)]
     if len(places) > 1:
         raise IndexError("an index can have only one ellipsis")
-    return [*items[: places[0]], *[whole] * (len(shape) - taken), *items[places[0] + 1 :]]
+    return [*placed[: places[0]], *[(-1, _WHOLE)] * (len(shape) - taken), *placed[places[0] + 1 :]]
+
+
+def _is_normal(item: Any) -> bool:
+    if type(item) is Spec:
+        return _is_mask(item) or (item.rank > 0 and item.dtype in (dtypes.int64, dtypes.int32))
+    is_slice = type(item) is tuple and len(item) == 4 and item[0] is slice
+    return item is ... or set(map(type, item[1:] if is_slice else [item])) <= _PLAIN_BOUNDS
+
+
+class _Key(NamedTuple):
+    """A key's effect on a spec, whatever its ints are."""
+
+    view: Spec  # in which the dims that tensors index are whole
+    skipped: int  # elements before the view, if each int is 0
+    ints: tuple[tuple[int, int, int, int], ...]  # the place, dim, size and stride of each
+    places: Ints  # of the tensors in the key
+    dims: Ints  # the first of the view's that each tensor indexes
+    has_mask: bool
+    backwards: Ints  # dims with negative steps, numbered among those that no tensor indexes
 
 
 @planned
-def _plan_view(spec: Spec, *items: Any) -> tuple[Spec, int]:
-    """The view and the elements that it skips. A slice comes as a tuple, which can be hashed."""
-    for item in items:
-        is_slice = type(item) is tuple and len(item) == 4 and item[0] is slice
-        if (
-            not set(map(type, item[1:] if is_slice else [item])) <= _PLAIN_BOUNDS
-            and item is not ...
-        ):
-            raise TypeError("the key is more than ints, slices of them, None and the ellipsis")
-    shape, strides, skipped, axis = [], [], 0, 0
-    for item in _without_ellipsis(spec.shape, items, sum(map(_axes_taken, items)), _WHOLE):
-        if item is None:
+def _plan_key(spec: Spec, *items: Any) -> _Key:
+    """Slices come as tuples, tensors as specs and ints as 0. Other items raise TypeError."""
+    if not all(map(_is_normal, items)):
+        raise TypeError("the key needs to be normalised")
+    shape: list[int] = []
+    strides: list[int] = []
+    ints, places, dims, backwards, skipped, axis, unindexed = [], [], [], [], 0, 0, 0
+    for place, item in _without_ellipsis(spec.shape, items):
+        if type(item) is int:
+            ints.append((place, axis, spec.shape[axis], spec.strides[axis]))
+        elif type(item) is Spec:
+            places.append(place)
+            dims.append(len(shape))
+            taken = slice(axis, axis + _axes_taken(item))
+            sizes = spec.shape[taken]
+            if _is_mask(item):  # as the array API standard asks, a dim of size 0 fits any
+                sizes = tuple(
+                    size if own else 0 for size, own in zip(sizes, item.shape, strict=True)
+                )
+            shape += sizes or [1]
+            strides += spec.strides[taken] or [1]
+        elif item is None:
             shape.append(1)
             strides.append(spec.shape[axis] * spec.strides[axis] if axis < spec.rank else 1)
-            continue
-        size, stride = spec.shape[axis], spec.strides[axis]
-        axis += 1
-        if type(item) is int:
-            if not -size <= item < size:
-                raise bad_index(f"dim {axis - 1}").exception(item, size)
-            skipped += item % size * stride
-            continue
-        if item[3] is not None and item[3] < 0:
-            raise TypeError("no view has a negative step")
-        chosen = range(size)[slice(*item[1:])]
-        shape.append(len(chosen))
-        strides.append(stride * min(chosen.step, max(size, 1)))
-        skipped += chosen.start * stride
-    return spec.viewed(shape, strides), skipped
-
-
-def _plain_view(tensor: Tensor, key: Any) -> Tensor:
-    """Raises TypeError unless the key is plain."""
-    if type(key) is tuple:
-        items = [(slice, k.start, k.stop, k.step) if type(k) is slice else k for k in key]
-        spec, skipped = _plan_view(tensor._spec, *items)
-    elif type(key) is slice:
-        spec, skipped = _plan_view(tensor._spec, (slice, key.start, key.stop, key.step))
-    else:
-        spec, skipped = _plan_view(tensor._spec, key)
-    return view_of(tensor, spec, skipped)
+            unindexed += 1
+        else:
+            size, stride = spec.shape[axis], spec.strides[axis]
+            chosen = range(size)[slice(*item[1:])]
+            if chosen.step < 0:
+                backwards.append(unindexed)
+                chosen = chosen[::-1] or range(0)
+            shape.append(len(chosen))
+            strides.append(stride * min(chosen.step, max(size, 1)))
+            skipped += chosen.start * stride
+            unindexed += 1
+        axis += _axes_taken(item)
+    view = spec.viewed(shape, strides)
+    masks = [
+        (items[at].shape, dim) for at, dim in zip(places, dims, strict=True) if _is_mask(items[at])
+    ]
+    for sizes, dim in masks:
+        if view.shape[dim : dim + len(sizes)] != sizes:
+            raise IndexError(f"a mask of shape {sizes} does not fit {view.shape} at dim {dim}")
+    return _Key(
+        view, skipped, tuple(ints), tuple(places), tuple(dims), bool(masks), tuple(backwards)
+    )
 
 
 def _normalised(item: Any) -> Any:
@@ -124,10 +153,6 @@ def _normalised(item: Any) -> Any:
     return item if dtype is dtypes.int32 else cast(item, dtypes.int64)
 
 
-def _is_mask(item: Any) -> bool:
-    return isinstance(item, Tensor) and item._spec.dtype is dtypes.bool_
-
-
 def _is_several_items(key: Any) -> bool:
     """As in PyTorch, a short list of lists, tensors or slices stands for a tuple of them."""
     if isinstance(key, list) and len(key) <= _LONGEST_LIST_OF_ITEMS:
@@ -135,83 +160,77 @@ def _is_several_items(key: Any) -> bool:
     return isinstance(key, tuple)
 
 
-def _forwards(item: slice, size: int) -> slice:
-    chosen = range(size)[item][::-1]
-    return slice(chosen.start, chosen.stop, chosen.step) if chosen else slice(0)
-
-
-def _split_key(tensor: Tensor, key: Any) -> tuple[Tensor, dict[int, Tensor], Ints]:
-    """The view that the plain items give, and each tensor item by the first dim that it indexes.
-
-    Last come the dims with negative steps, numbered among those that no tensor indexes.
-    """
-    items = [_normalised(item) for item in (key if _is_several_items(key) else (key,))]
-    taken = sum(item._spec.rank if _is_mask(item) else _axes_taken(item) for item in items)
-    plain: list[Any] = []
-    tensors: dict[int, Tensor] = {}
-    backwards, unindexed = [], 0
-    for item in _without_ellipsis(tensor._spec.shape, items, taken, slice(None)):
-        if not isinstance(item, Tensor):
-            if type(item) is slice and item.step and item.step < 0:
-                backwards.append(unindexed)
-                item = _forwards(item, tensor._spec.shape[sum(map(_axes_taken, plain))])
-            unindexed += type(item) is not int
-            plain.append(item)
-            continue
-        dim = sum(type(each) is not int for each in plain)
-        if _is_mask(item):  # as the array API standard asks, a dim of size 0 fits any
-            plain += [slice(None if size else 0) for size in item._spec.shape] or [None]
-        else:
-            plain.append(slice(None))
-        tensors[dim] = reshaped(item, item._spec.shape or (1,))
-    view = _plain_view(tensor, tuple(plain))
-    for dim, item in tensors.items():
-        shape = item._spec.shape
-        if _is_mask(item) and view._spec.shape[dim : dim + len(shape)] != shape:
-            raise IndexError(
-                f"a mask of shape {shape} does not fit {view._spec.shape} at dim {dim}"
-            )
-    return view, tensors, tuple(backwards)
-
-
-class _Picks(NamedTuple):
-    """Slices of `tensor` along `dim`, which is what any advanced index comes down to."""
-
-    tensor: Tensor
-    dim: int
-    positions: Tensor
-    wrap: bool
-
-
-def _picks(view: Tensor, tensors: dict[int, Tensor]) -> _Picks:
-    spec = view._spec
-    if len(tensors) == 1:
-        ((dim, item),) = tensors.items()
-        if not _is_mask(item):
-            return _Picks(view, dim, item, True)
-        joined = (*spec.shape[:dim], item._spec.numel, *spec.shape[dim + item._spec.rank :])
-        if layout.reshaped_strides(spec.shape, spec.strides, joined) is not None:
-            return _Picks(reshaped(view, joined), dim, true_positions(item), False)
-
-    indices: dict[int, Tensor] = {}
-    for dim, item in tensors.items():
-        indices.update(enumerate(true_coordinates(item) if _is_mask(item) else [item], dim))
+def _parsed(spec: Spec, key: Any) -> tuple[_Key, int, Sequence[Any]]:
+    """The key's plan, the elements before its view, and its items."""
+    items = key if type(key) is tuple else (key,)
+    kinds = []
+    for item in items:
+        kind = type(item)
+        if kind is slice:
+            item = (slice, item.start, item.stop, item.step)
+        elif kind is int:
+            item = 0
+        elif isinstance(item, Tensor):
+            item = item._spec
+        kinds.append(item)
     try:
-        layout.broadcast_shapes("index", *(index._spec.shape for index in indices.values()))
+        plan = _plan_key(spec, *kinds)
+    except TypeError:
+        plan = None
+    if plan is None:
+        return _parsed(spec, tuple(map(_normalised, key if _is_several_items(key) else items)))
+    skipped = plan.skipped
+    for place, dim, size, stride in plan.ints:
+        position = items[place]
+        if not -size <= position < size:
+            raise bad_index(f"dim {dim}").exception(position, size)
+        skipped += position % size * stride
+    return plan, skipped, items
+
+
+@planned
+def _joined(view: Spec, dim: int, mask: Spec) -> Spec | None:
+    """With the dims that a mask covers as one, if their strides allow."""
+    shape = (*view.shape[:dim], mask.numel, *view.shape[dim + max(mask.rank, 1) :])
+    strides = layout.reshaped_strides(view.shape, view.strides, shape)
+    return None if strides is None else view.viewed(shape, strides)
+
+
+@planned
+def _plan_offsets(view: Spec, dims: Ints, *indices: Spec) -> tuple[Spec, int, Call]:
+    """The indexed dims become one axis of stride 1 that spans them, and the indices one offset."""
+    try:
+        shape = layout.broadcast_shapes("index", *(index.shape for index in indices))
     except RuntimeError as error:
         raise IndexError(str(error)) from None
-
-    # The indexed dims become one axis of stride 1 that spans them, and the indices one offset.
-    offsets: Any = 0
-    for dim, index in indices.items():
-        wide = cast(index, dtypes.int64)
-        offsets = apply(operators.INDEX_OFFSET, wide, spec.shape[dim], spec.strides[dim], offsets)
-    dims = list(indices)
-    rest = with_axes(spec, [axis for axis in range(spec.rank) if axis not in indices])
+    offsets = contiguous_spec(shape, dtypes.int64, common_device("index", indices))
+    indexed = with_axes(view, dims)
+    call = call_of(Offsets("index", (offsets,), indices, indexed.shape, indexed.strides))
+    rest = with_axes(view, [axis for axis in range(view.rank) if axis not in dims])
     at = dims[0] if dims[-1] - dims[0] == len(dims) - 1 else 0  # separated indices come first
-    shape = (*rest.shape[:at], with_axes(spec, dims).span, *rest.shape[at:])
-    strides = (*rest.strides[:at], 1, *rest.strides[at:])
-    return _Picks(view_of(view, spec.viewed(shape, strides)), at, offsets, False)
+    shape = (*rest.shape[:at], indexed.span, *rest.shape[at:])
+    return view.viewed(shape, (*rest.strides[:at], 1, *rest.strides[at:])), at, call
+
+
+def _picks(key: _Key, items: Sequence[Any]) -> tuple[Spec, int, Tensor, bool]:
+    """Any advanced index comes down to slices of a view along a dim, at positions that may wrap."""
+    view, dims = key.view, key.dims
+    if len(dims) == 1:
+        item = items[key.places[0]]
+        if not key.has_mask:
+            return view, dims[0], item, True
+        if joined := _joined(view, dims[0], item._spec):
+            return joined, dims[0], true_positions(item), False
+    tensors = [items[place] for place in key.places]
+    if key.has_mask:
+        indices: dict[int, Tensor] = {}
+        for dim, item in zip(dims, tensors, strict=True):
+            indices.update(
+                enumerate(true_coordinates(item) if _is_mask(item._spec) else [item], dim)
+            )
+        dims, tensors = tuple(indices), list(indices.values())
+    view, dim, call = _plan_offsets(view, dims, *map(_spec_of, tensors))
+    return view, dim, call.run(*tensors), False
 
 
 def _around(dims: Ints, picked: int, index: Tensor) -> Ints:
@@ -224,18 +243,25 @@ def getitem(self: Tensor, key: Any) -> Tensor:
         spec, size, stride = plan_select(self._spec, 0)
         if -size <= key < size:
             return view_of(self, spec, key % size * stride)
-    if not isinstance(key, Tensor):
-        try:
-            return _plain_view(self, key)
-        except TypeError:
-            pass
-    elif key._spec.dtype is dtypes.int64 and key._spec.rank and self._spec.rank:  # a lookup
+    elif (
+        isinstance(key, Tensor)
+        and key._spec.dtype is dtypes.int64
+        and key._spec.rank
+        and self._spec.rank
+    ):
         return plan_slices("index", self._spec, 0, key._spec, True).run(self, key)
-    view, tensors, backwards = _split_key(self, key)
-    if tensors:
-        source, dim, index, wrap = _picks(view, tensors)
-        picked = plan_slices("index", source._spec, dim, index._spec, wrap).run(source, index)
+    plan, skipped, items = _parsed(self._spec, key)
+    backwards = plan.backwards
+    if plan.dims:
+        first = view_of(self, plan.view, skipped) if skipped else self
+        if plan.has_mask and plan.dims == (0,) and not backwards:
+            mask = items[plan.places[0]]
+            if rows := _joined(plan.view, 0, mask._spec):
+                return masked_slices("index", first, rows, mask)
+        spec, dim, index, wrap = _picks(plan, items)
+        picked = plan_slices("index", spec, dim, index._spec, wrap).run(first, index)
         return flip(picked, _around(backwards, dim, index)) if backwards else picked
+    view = view_of(self, plan.view, skipped)
     if not backwards:
         return view
     copy = flip(view, backwards)
@@ -259,13 +285,13 @@ def _assigned(value: Any, target: Tensor, rank: int, backwards: Ints = ()) -> An
     return source
 
 
-def setitem(self: Tensor, key: Any, value: Any, accumulate: bool = False) -> None:
-    backwards: Ints
-    try:
-        view, tensors, backwards = _plain_view(self, key), None, ()
-    except TypeError:
-        view, tensors, backwards = _split_key(self, key)
-    if not tensors:
+def setitem(
+    self: Tensor, key: Any, value: Any, accumulate: bool = False, into: Into = "input"
+) -> None:
+    plan, skipped, items = _parsed(self._spec, key)
+    view = self if plan.view is self._spec and not skipped else view_of(self, plan.view, skipped)
+    backwards = plan.backwards
+    if not plan.dims:
         if accumulate:
             pointwise.add(view, value, out=view)
         elif number_kind(type(value)):
@@ -274,34 +300,34 @@ def setitem(self: Tensor, key: Any, value: Any, accumulate: bool = False) -> Non
             copy_(view, _assigned(value, view, view._spec.rank, backwards))
         return
 
-    require_writable("index assignment", view)
-    dim, item = next(iter(tensors.items()))
-    is_one_value = number_kind(type(value)) or np.shape(value) == ()
-    if len(tensors) == 1 and _is_mask(item) and is_one_value and not accumulate:
+    if into == "input":
+        require_writable("index assignment", view)
+    is_one_mask = plan.has_mask and len(plan.dims) == 1 and not accumulate
+    if is_one_mask and (number_kind(type(value)) or np.shape(value) == ()):
         # No positions are needed, so the device is not waited for.
-        trailing = (1,) * (view._spec.rank - dim - item._spec.rank)
+        mask = items[plan.places[0]]
+        trailing = (1,) * (view._spec.rank - plan.dims[0] - mask._spec.rank)
         filler = value if number_kind(type(value)) else _assigned(value, view, 0)
-        pointwise.masked_fill(view, reshaped(item, item._spec.shape + trailing), filler, out=view)
+        pointwise.masked_fill(view, reshaped(mask, mask._spec.shape + trailing), filler, out=view)
         return
-    target, dim, index, wrap = _picks(view, tensors)
-    shape = replaced(target._spec.shape, dim, *index._spec.shape)
+    spec, dim, index, wrap = _picks(plan, items)
     backwards = backwards and _around(backwards, dim, index)
-    source = cast(_assigned(value, view, len(shape), backwards), view._spec.dtype)
-    has_gaps = target._spec.numel > view._spec.numel
+    rank = spec.rank - 1 + index._spec.rank
+    source = cast(_assigned(value, view, rank, backwards), spec.dtype)
     write_slices(
-        "index", target, dim, index, source, "sum" if accumulate else "set", wrap, has_gaps
+        "index", into, view, spec, dim, index, source, "sum" if accumulate else "set", wrap
     )
 
 
-@public
-def index_put_(
-    input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False
+def index_put_into(
+    into: Into, input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False
 ) -> Tensor:
     """input[indices] = values; with `accumulate`, adds them, repeated indices included."""
     require_one_dtype("index_put", input._spec, values._spec)
-    key = tuple(slice(None) if each is None else each for each in indices)
-    setitem(input, key, values, accumulate)
+    into, input = destination("index_put", into, input, values)
+    key = tuple([slice(None) if each is None else each for each in indices])
+    setitem(input, key, values, accumulate, into)
     return input
 
 
-index_put = out_of_place(index_put_)
+index_put, index_put_ = forms_of(index_put_into)

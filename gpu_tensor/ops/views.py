@@ -252,7 +252,7 @@ def movedim(input: Tensor, source: int | Sequence[int], destination: int | Seque
 
 
 @planned
-def _expanded(spec: Spec, sizes: Ints) -> Spec:
+def expanded(spec: Spec, sizes: Ints) -> Spec:
     added = len(sizes) - spec.rank
     old = (1,) * added + spec.shape
     shape = [old[a] if size == -1 and a >= added else size for a, size in enumerate(sizes)]
@@ -263,13 +263,13 @@ def _expanded(spec: Spec, sizes: Ints) -> Spec:
 
 def expand(input: Tensor, *sizes: Sizes, size: Sequence[int] | None = None) -> Tensor:
     """Repeats dims of size 1 without copying; -1 keeps a size."""
-    return view_of(input, _expanded(input._spec, ints_of("expand", sizes, size)))
+    return view_of(input, expanded(input._spec, ints_of("expand", sizes, size)))
 
 
 @public
 def expand_as(input: Tensor, other: Tensor) -> Tensor:
     """`expand`, to the shape of `other`."""
-    return view_of(input, _expanded(input._spec, other._spec.shape))
+    return view_of(input, expanded(input._spec, other._spec.shape))
 
 
 @public
@@ -288,7 +288,7 @@ def broadcast_shapes(*shapes: Sizes) -> Size:
 def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
     """The tensors, expanded to their common shape."""
     shape = layout.broadcast_shapes("broadcast_tensors", *(each._spec.shape for each in tensors))
-    return tuple(view_of(each, _expanded(each._spec, shape)) for each in tensors)
+    return tuple(view_of(each, expanded(each._spec, shape)) for each in tensors)
 
 
 @public

@@ -83,9 +83,9 @@ def test_a_bad_index_damages_nothing(small_blocks, length, bad, wrap):
     table, items = np.zeros(5), np.ones(length)
     message = f"op: index {bad} is out of bounds for size 5"
     with pytest.raises(IndexError, match=message):
-        run(Gather, [items], [table, index], 0, wrap)
+        run(Gather, [items], [table, index], 0, wrap, in_place=True)
     with pytest.raises(IndexError, match=message):
-        run(Scatter, [table], [index, items], 0, "sum", wrap)
+        run(Scatter, [table], [index, items], 0, "sum", wrap, in_place=True)
     assert items.all()
     assert not table.any()
 

@@ -9,7 +9,9 @@ import numpy as np
 from gpu_tensor.backends.cpu import (
     arange,
     attention,
+    class_loss,
     convolution,
+    counting,
     distances,
     fourier,
     fused,
@@ -25,12 +27,13 @@ from gpu_tensor.backends.cpu import (
     scan,
     scatter,
     search,
+    selections,
     softmax,
     topk,
 )
 from gpu_tensor.backends.cpu.resampling import grid, separable
 from gpu_tensor.base import Spec, Tensor
-from gpu_tensor.core import primitives
+from gpu_tensor.core import cpu_primitives, primitives
 from gpu_tensor.core.capture import CapturedCall
 from gpu_tensor.core.errors import OutOfMemoryError
 from gpu_tensor.core.linalg import Determinant, Factor, Solve, Spectrum
@@ -53,9 +56,14 @@ _PREPARERS: dict[type[Primitive], Callable[[Any], Kernel]] = {
     primitives.Search: search.prepare,
     primitives.Distances: distances.prepare,
     primitives.Fourier: fourier.prepare,
-    primitives.Nonzero: search.prepare_nonzero,
     primitives.Flip: rearranging.prepare_flip,
     primitives.Triangle: rearranging.prepare_triangle,
+    primitives.Offsets: gather.prepare_offsets,
+    cpu_primitives.Coordinates: selections.prepare_coordinates,
+    cpu_primitives.Compress: selections.prepare_compress,
+    cpu_primitives.Bincount: counting.prepare_bincount,
+    cpu_primitives.Unique: counting.prepare_unique,
+    cpu_primitives.ClassLoss: class_loss.prepare,
     primitives.Random: random.prepare,
     Resample: separable.prepare,
     GridSample: grid.prepare,

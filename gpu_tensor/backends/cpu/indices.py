@@ -5,7 +5,8 @@ shape. Where the index repeats along a contiguous run of the table, whole rows m
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,7 +16,8 @@ from gpu_tensor.backends.cpu.blocks import Array, Block, Grid, viewer
 from gpu_tensor.base import Spec, Tensor
 from gpu_tensor.core.errors import bad_index
 from gpu_tensor.core.numpy_math import unexpanded
-from gpu_tensor.core.primitives import Gather, Scatter
+from gpu_tensor.core.primitives import Gather, Kernel, Scatter
+from gpu_tensor.dtypes import dtype
 from gpu_tensor.layout import Axis
 
 TABLE, INDEX, ITEMS = range(3)
@@ -23,45 +25,72 @@ _LEAST_STRIP = 64
 _LONG_LOOP = 1024  # NumPy broadcasts slowly along a shorter last axis
 
 
-def _unsigned_bound(index: Spec, size: int) -> tuple[np.dtype[Any], int]:
-    """A type in which negative indices look large, and the least value that needs a closer look."""
-    return np.dtype(f"u{index.dtype.itemsize}"), min(size, 1 << (8 * index.dtype.itemsize - 1))
+def any_view(kernel: Kernel) -> Kernel:
+    """Marks a kernel that reads no tensor's spec or array but through `viewer` or `shown`."""
+    kernel.takes_any_view = True  # type: ignore[attr-defined]
+    return kernel
 
 
-def _largest(bits: Array) -> Any:
-    return bits.item(bits.argmax()) if bits.flags.c_contiguous else int(bits.max())
+def shown(spec: Spec) -> Callable[[Tensor], Array]:
+    """A function that gives the array with this spec, from a tensor's first element."""
+    locate = spec.locate
+    return lambda x: x._array if x._spec is spec else locate(x._storage, x._offset)
 
 
-def _check_bounds(work: Gather | Scatter, values: Array, size: int) -> None:
-    lowest = -size if work.wrap else 0
-    if int(values.min()) < lowest or int(values.max()) >= size:
-        bad = values[(values < lowest) | (values >= size)]
-        raise bad_index(work.op).exception(int(bad[0]), size)
+class Bounds:
+    """Checks an index against the size of the dim that it points into."""
+
+    def __init__(self, op: str, index: Spec, size: int, wrap: bool) -> None:
+        self.op, self.index, self.size, self.lowest = op, index, size, -size if wrap else 0
+        # In this type negative indices look large, so one pass finds all that need a closer look.
+        self.unsigned = np.dtype(f"u{index.dtype.itemsize}")
+        self.limit = min(size, 1 << (8 * index.dtype.itemsize - 1))
+
+    def checked(self, values: Array) -> Array:
+        """The same array, or a copy whose negative indices count from the end."""
+        bits = values.view(self.unsigned)
+        is_quick = bits.size <= blocks.SMALL or bits.flags.c_contiguous
+        if (bits.item(bits.argmax()) if is_quick else bits.max()) < self.limit:
+            return values
+        if int(values.min()) < self.lowest or int(values.max()) >= self.size:
+            bad = values[(values < self.lowest) | (values >= self.size)]
+            raise bad_index(self.op).exception(int(bad[0]), self.size)
+        return self._from_the_end(values)
+
+    def _from_the_end(self, values: Array) -> Array:
+        return np.asarray(values + (values < 0) * self.size)
+
+    @cached_property
+    def check(self) -> Callable[[Tensor], bool]:
+        """A function that raises if any index is bad, and else says whether any is negative."""
+        axes = layout.axes_of(self.index.shape, self.index.strides)
+        axes = layout.merge_axes(x for x in axes if x.strides[0]) or [Axis(1, (1,))]
+        view = viewer(axes, 0, self.index.dtype)
+        grid = Grid(axes, blocks.fit(axes, blocks.BLOCK, blocks.fastest_first(axes, 0)))
+
+        def has_negatives(values: Array) -> bool:
+            return self.checked(values) is not values
+
+        def check_blocks(tensor: Tensor) -> bool:
+            values, findings = view(tensor), set()
+            grid.each(lambda block: findings.add(has_negatives(values[block])))
+            return True in findings
+
+        return check_blocks if grid.cuts else lambda tensor: has_negatives(view(tensor))
+
+    def for_blocks(self, tensor: Tensor, is_checked_first: bool) -> Callable[[Array], Array]:
+        """`checked`, for pieces of the tensor. A piece costs least to check when it is used."""
+        if not is_checked_first:
+            return self.checked
+        return self._from_the_end if self.check(tensor) else np.asarray
+
+
+def bounds_of(work: Gather | Scatter, table: Spec, index: Spec) -> Bounds:
+    return Bounds(work.op, index, table.shape[work.dim], work.wrap)
 
 
 def checker(work: Gather | Scatter, index: Spec, size: int) -> Callable[[Tensor], bool]:
-    """A function that raises if any index is bad, and else says whether any is negative."""
-    axes = layout.merge_axes(x for x in layout.axes_of(index.shape, index.strides) if x.strides[0])
-    axes = axes or [Axis(1, (1,))]
-    view = viewer(axes, 0, index.dtype)
-    unsigned, limit = _unsigned_bound(index, size)
-
-    def check(values: Array) -> bool:
-        if _largest(values.view(unsigned)) < limit:
-            return False
-        _check_bounds(work, values, size)
-        return True
-
-    if layout.volume(axes) <= blocks.BLOCK:
-        return lambda tensor: check(view(tensor))
-    grid = Grid(axes, blocks.fit(axes, blocks.BLOCK, blocks.fastest_first(axes, 0)))
-
-    def check_blocks(tensor: Tensor) -> bool:
-        values, findings = view(tensor), set()
-        grid.each(lambda block: findings.add(check(values[block])))
-        return True in findings
-
-    return check_blocks
+    return Bounds(work.op, index, size, work.wrap).check
 
 
 def is_small(work: Gather | Scatter, index: Spec) -> bool:
@@ -75,8 +104,8 @@ def small_lookup(
     work: Gather | Scatter, table: Spec, index: Spec
 ) -> tuple[Callable[[Tensor], Array], Callable[[Tensor], Array]]:
     """Functions that give the flat table, and each item's checked offset in it."""
-    size, step = table.shape[work.dim], np.array(table.strides[work.dim], np.intp)
-    unsigned, limit = _unsigned_bound(index, size)
+    step = np.array(table.strides[work.dim], np.intp)
+    checked, view = bounds_of(work, table, index).checked, shown(index)
     shape = list(index.shape)
     if index.numel > blocks.SMALL:  # for fewer, broadcasting would take longer than adding
         shape[work.dim] = 1
@@ -87,14 +116,43 @@ def small_lookup(
     is_unit_step = table.strides[work.dim] == 1
 
     def offsets(tensor: Tensor) -> Any:
-        values = tensor._array
-        bits = values.view(unsigned)
-        if bits.item(bits.argmax()) >= limit:
-            _check_bounds(work, values, size)
-            values = values % np.intp(size)
+        values = checked(view(tensor))
         return (values if is_unit_step else values * step) + bases
 
     return viewer([Axis(table.span, (1,))], 0, table.dtype), offsets
+
+
+def _item_axes(table: Spec, index: Spec, items: Spec, dim: int) -> list[Axis]:
+    table_strides = [0 if n == dim else stride for n, stride in enumerate(table.strides)]
+    return layout.merge_axes(
+        layout.axes_of(index.shape, table_strides, index.strides, items.strides)
+    )
+
+
+class Slices(NamedTuple):
+    """A contiguous table as (batch, size, row), and its items as (batch, picks, row)."""
+
+    batch: Axis
+    size: int
+    picks: Axis
+    row: Axis
+
+    def table(self, element: dtype) -> Callable[[Tensor], Array]:
+        return viewer([self.batch, Axis(self.size, (self.row.size,)), self.row], TABLE, element)
+
+    def items(self, element: dtype) -> Callable[[Tensor], Array]:
+        return viewer([self.batch, self.picks, self.row], ITEMS, element)
+
+
+def slices_of(table: Spec, index: Spec, items: Spec, dim: int) -> Slices | None:
+    """The usual layout, in which libraries' own loops can do without offsets."""
+    axes, size, absent = _item_axes(table, index, items, dim), table.shape[dim], Axis(1, (0, 0, 0))
+    row = axes.pop() if axes and axes[-1].strides[:ITEMS] == (1, 0) else absent
+    picks = axes.pop() if axes and axes[-1].strides[TABLE] == 0 else absent
+    batch = axes.pop() if axes and axes[-1].strides[TABLE] == size * row.size else absent
+    if axes or (size > 1 and table.strides[dim] != row.size):
+        return None
+    return Slices(batch, size, picks, row)
 
 
 class Lookup:
@@ -103,10 +161,7 @@ class Lookup:
     def __init__(self, table: Spec, index: Spec, items: Spec, dim: int, writes: bool) -> None:
         self.size = table.shape[dim]
         step = table.strides[dim] if self.size > 1 else 0
-        table_strides = [0 if n == dim else stride for n, stride in enumerate(table.strides)]
-        axes = layout.merge_axes(
-            layout.axes_of(index.shape, table_strides, index.strides, items.strides)
-        )
+        axes = _item_axes(table, index, items, dim)
         self.row, self.is_packed = Axis(1, (1, 0, 1)), True
         if axes and axes[-1].strides[:ITEMS] == (1, 0):
             starts = [step, *[axis.strides[TABLE] for axis in axes[:-1]]]
@@ -148,13 +203,11 @@ class Lookup:
         return bases
 
     def locate(
-        self, block: Block, index: Array, bases: Array | None, has_negatives: bool
+        self, block: Block, index: Array, bases: Array | None, checked: Callable[[Array], Array]
     ) -> tuple[int, Array]:
         """The table's first row that a block can touch, and the block's offsets from there."""
         values = index[block[:-1]]
-        offsets = unexpanded(values).astype(np.intp, copy=False)
-        if has_negatives:
-            offsets = offsets + (offsets < 0) * self.size
+        offsets = checked(unexpanded(values)).astype(np.intp, copy=False)
         if self.step != 1:
             offsets = offsets * self.step
         if bases is not None:

@@ -1,4 +1,4 @@
-"""Binary search, and the positions of True elements."""
+"""Binary search."""
 
 import numpy as np
 
@@ -7,26 +7,37 @@ from gpu_tensor.backends.cpu.blocks import Array, Block, Grid
 from gpu_tensor.backends.cpu.casts import converted, normalized
 from gpu_tensor.backends.cpu.threads import quiet
 from gpu_tensor.base import Tensor
-from gpu_tensor.core.primitives import Kernel, Nonzero, Search
+from gpu_tensor.core.primitives import Kernel, Search
 from gpu_tensor.layout import Axis
 
-_SEARCHES_IN_A_BLOCK = 1 << 14  # each takes some fifty times as long as an addition
-_SHORT_ROW, _MANY_VALUES = 255, 1 << 12
+_SEARCHES_IN_A_BLOCK = 1 << 16  # each takes some fifty times as long as an addition
+_MANY_VALUES = 1 << 11
 
 
 def _bisected(row: Array, values: Array, right: bool) -> Array:
     """All values step together, with no branch to mispredict. The row has no NaN."""
     is_before = np.less if right else np.less_equal
-    passed = np.zeros(len(values), np.uint8)
+    passed = np.zeros(len(values), np.min_scalar_type(len(row)))
     for bit in reversed(range(len(row).bit_length())):
         probes = row[(1 << bit) - 1 :].take(passed, mode="clip")
-        passed += (~is_before(values, probes)).view(np.uint8) * (1 << bit)
+        passed += (~is_before(values, probes)).view(np.uint8) * passed.dtype.type(1 << bit)
     return passed.clip(0, len(row))
 
 
 def prepare(work: Search) -> Kernel:
     spec, side = work.tensors[0], "right" if work.right else "left"
     count, wide = spec.numel // spec.shape[-1], spec.dtype.widened.numpy
+    if (
+        spec.rank == 1
+        and work.result.numel < _MANY_VALUES
+        and wide.kind != "b"
+        and wide == spec.dtype.numpy
+    ):
+
+        def one_call(result: Tensor, row: Tensor, values: Tensor) -> None:
+            result._array[...] = row._array.searchsorted(values._array, side)
+
+        return one_call
     axes = [Axis(count, ()), Axis(work.result.numel // count, ())]
     grid = Grid(axes, blocks.fit(axes, _SEARCHES_IN_A_BLOCK))
 
@@ -37,8 +48,7 @@ def prepare(work: Search) -> Kernel:
         def search(block: Block) -> None:
             wanted = converted(normalized(values[block]), wide)
             for found, row, run in zip(points[block], rows[block[0]], wanted, strict=True):
-                is_short = len(row) <= _SHORT_ROW and row[-1] == row[-1]
-                if is_short and len(run) >= _MANY_VALUES:
+                if len(run) >= _MANY_VALUES and row[-1] == row[-1]:
                     found[...] = _bisected(row, run, work.right)
                 else:
                     found[...] = row.searchsorted(run, side)
@@ -46,7 +56,3 @@ def prepare(work: Search) -> Kernel:
         grid.each(search)
 
     return kernel
-
-
-def prepare_nonzero(work: Nonzero) -> Kernel:
-    return lambda result, mask: np.copyto(result._array, np.flatnonzero(mask._array))

@@ -13,6 +13,7 @@ from gpu_tensor.backends.cpu import blocks, indices
 from gpu_tensor.backends.cpu.blocks import Array, Block
 from gpu_tensor.backends.cpu.casts import converted
 from gpu_tensor.backends.cpu.reducers import UFUNCS
+from gpu_tensor.backends.cpu.scatter import compiled
 from gpu_tensor.backends.cpu.threads import quiet
 from gpu_tensor.base import Tensor
 from gpu_tensor.core.dispatch import without_repeats
@@ -25,16 +26,22 @@ Sweep = Callable[..., None]  # of a Visit and tables: makes that visit for each 
 
 
 def prepare(work: Scatter) -> Kernel:
-    return (_small if indices.is_small(work, work.tensors[0]) else _blocked)(work)
+    index = work.tensors[0]
+    is_small = indices.is_small(work, index) and not compiled.can_add(work)
+    return indices.any_view(_small(work) if is_small else _blocked(work))
 
 
 def _small(work: Scatter) -> Kernel:
-    flat, offsets = indices.small_lookup(work, work.result, work.tensors[0])
+    index, source = work.tensors
+    flat, offsets = indices.small_lookup(work, work.result, index)
     write: Any = setitem if work.combine == "set" else UFUNCS[work.combine].at
-    element = work.result.dtype.numpy
+    element, items_of = work.result.dtype.numpy, indices.shown(source)
+    is_converted = source.dtype is not work.result.dtype
 
     def kernel(result: Any, positions: Any, items: Any) -> None:
-        updates = converted(items._array.ravel(), element)  # ufunc.at is slow on mixed dtypes
+        updates = items_of(items).ravel()
+        if is_converted:  # ufunc.at is slow on mixed dtypes
+            updates = converted(updates, element)
         quiet().run(write, flat(result), offsets(positions).ravel(), updates)
 
     return kernel
@@ -47,23 +54,23 @@ def _blocked(work: Scatter) -> Kernel:
 
 
 def sweeper(work: Scatter) -> Callable[[Tensor, Tensor], Sweep]:
-    """A function that checks an index, and gives a Sweep over tensors like the result."""
+    """A function of an index and its updates, which gives a Sweep over tensors like the result."""
     index, source = work.tensors
-    check = indices.checker(work, index, work.result.shape[work.dim])
+    bounds = indices.bounds_of(work, work.result, index)
     lookup = indices.Lookup(work.result, index, source, work.dim, writes=True)
     is_apart = without_repeats(work.result).is_distinct
     budget = blocks.BLOCK * (blocks.STREAMED if lookup.row.size >= LONG_ROW else 1)
     grid = lookup.grid(budget, lookup.free if is_apart else range(len(lookup.axes) + 1))
 
     def sweep_of(positions: Tensor, items: Tensor) -> Sweep:
-        has_negatives = check(positions)
+        read = bounds.for_blocks(positions, work.in_place and bool(grid.cuts))
         values, updates, bases = lookup.index(positions), lookup.items(items), lookup.bases(grid)
 
         def sweep(visit: Visit, *tensors: Tensor) -> None:
             tables = list(map(lookup.table, tensors))
 
             def write(block: Block) -> None:
-                start, offsets = lookup.locate(block, values, bases, has_negatives)
+                start, offsets = lookup.locate(block, values, bases, read)
                 visit(offsets, updates[block], *[table[start:, block[-1]] for table in tables])
 
             grid.each(write)
@@ -84,6 +91,9 @@ def combine(ufunc: np.ufunc, offsets: Array, updates: Array, table: Array) -> No
     """Combines rows of updates into the table's, in order."""
     offsets, length = offsets.ravel(), table.shape[1]
     updates = converted(updates.reshape(-1, length), table.dtype)
+    if ufunc is np.add and table.flags.c_contiguous and compiled.repays(table.dtype, updates.size):
+        compiled.add_at(table[None], offsets[None], updates[None])
+        return
     if length == 1:
         ufunc.at(table[:, 0], offsets, updates[:, 0])
         return

@@ -25,7 +25,9 @@ def prepare(work: Scatter, wide: dtypes.dtype) -> Kernel:
     own = without_repeats(work.result)
     is_sparse = SPARSE * work.tensors[0].numel < own.numel
     can_copy_all = own.is_distinct and not work.has_gaps
-    return _widened(work, wide) if can_copy_all and not is_sparse else _compacted(work, wide)
+    return indices.any_view(
+        (_widened if can_copy_all and not is_sparse else _compacted)(work, wide)
+    )
 
 
 def _widened(work: Scatter, wide: dtypes.dtype) -> Kernel:
@@ -34,7 +36,7 @@ def _widened(work: Scatter, wide: dtypes.dtype) -> Kernel:
     copied = own.densified(wide)
     widen, narrow = plan_copy(copied, own), plan_copy(own, copied)
     totals = copied.viewed(work.result.shape, copied.strides_as(work.result.shape))
-    inner = replace(work, results=(totals,))
+    inner = replace(work, results=(totals,), in_place=False)
     if own.dtype is not wide:
         scatter = direct.prepare(inner)
     else:
@@ -60,16 +62,15 @@ def _widened(work: Scatter, wide: dtypes.dtype) -> Kernel:
 def _compacted(work: Scatter, wide: dtypes.dtype) -> Kernel:
     """Copies just the rows that are touched."""
     index, source = work.tensors
-    check = indices.checker(work, index, work.result.shape[work.dim])
+    checked = indices.bounds_of(work, work.result, index).checked
     lookup = indices.Lookup(work.result, index, source, work.dim, writes=True)
     grid = Grid([*lookup.axes, lookup.row], [axis.size for axis in (*lookup.axes, lookup.row)])
 
     def kernel(result: Any, positions: Any, items: Any) -> None:
-        has_negatives = check(positions)
         rows, values, updates = lookup.table(result), lookup.index(positions), lookup.items(items)
 
         def write(block: Block) -> None:
-            _, offsets = lookup.locate(block, values, lookup.bases(grid), has_negatives)
+            _, offsets = lookup.locate(block, values, lookup.bases(grid), checked)
             touched, slots = np.unique(offsets.ravel(), return_inverse=True)
             sums = converted(rows[touched], wide.numpy)
             if work.result.dtype is wide:

@@ -56,4 +56,10 @@ CASES = [
     _case(
         "an outer dim", "elements", Input((9, 5, 8), gt.float64), 0, (4, 5, 8), index_dtype=gt.int32
     ),
+    Case(
+        "gather: two indices", "map_linear_index", lambda x, i, j: x[i, j], lambda x, i, j: x[i, j],
+        (Input((50, 6)), Input((9, 1), gt.int64, draw=between(-50, 50)),
+         Input((4,), gt.int32, draw=between(-6, 6))),
+        roundings=0,
+    ),
 ]  # fmt: skip

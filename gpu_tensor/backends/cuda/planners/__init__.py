@@ -33,6 +33,7 @@ _PLANNERS: dict[type[primitives.Primitive], Planner] = {
     primitives.Convolution: convolution.plan,
     primitives.Attention: attention.plan,
     primitives.Gather: gather.plan,
+    primitives.Offsets: map.plan_offsets,
     primitives.Scatter: scatter.plan,
     primitives.TopK: topk.plan,
     primitives.Scan: scan.plan,

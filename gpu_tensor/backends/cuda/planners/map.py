@@ -11,6 +11,7 @@ from gpu_tensor.backends.cuda.codegen.plan import (
     Argument,
     Code,
     Computed,
+    Expression,
     Gpu,
     Launch,
     Number,
@@ -24,8 +25,9 @@ from gpu_tensor.backends.cuda.codegen.plan import (
 )
 from gpu_tensor.base import Spec
 from gpu_tensor.core.caching import planned_untyped
+from gpu_tensor.core.errors import bad_index
 from gpu_tensor.core.operators import Operator
-from gpu_tensor.core.primitives import Arange, Map, Operand, Primitive
+from gpu_tensor.core.primitives import Arange, Map, Offsets, Operand, Primitive
 from gpu_tensor.dtypes import dtype
 from gpu_tensor.layout import Axis
 
@@ -186,3 +188,21 @@ def plan_arange(work: Arange, arguments: Sequence[Argument], gpu: Gpu) -> list[L
     values = invoke("progression", *map(number_of, arguments[1:], work.operands))
     steps = STEPS_BY_WIDTH[width]
     return [flat_launch("map_arange", "map.cu", result, arguments[0], values, index, width, steps)]
+
+
+def plan_offsets(work: Offsets, arguments: Sequence[Argument], gpu: Gpu) -> list[Launch]:
+    captured: list[Expression] = [
+        enclose("report = ", (functors.reporter(bad_index(work.op)),), "")
+    ]
+    parameters, body = [], "i64 offset = 0;"
+    for n, (size, stride) in enumerate(zip(work.sizes, work.strides, strict=True)):
+        captured.append(enclose(f"size{n} = ", (Parameter("i64", size),), ""))
+        captured.append(enclose(f"stride{n} = ", (Parameter("i64", stride),), ""))
+        parameters.append(f"i64 at{n}")
+        body += (
+            f" if (at{n} < -size{n} || at{n} >= size{n})"
+            f" {{ report(at{n}, size{n}); return i64(-1); }}"
+            f" offset += (at{n} < 0 ? at{n} + size{n} : at{n}) * stride{n};"
+        )
+    function = enclose("[", captured, f"]({', '.join(parameters)}) {{ {body} return offset; }}")
+    return [launch_of("index", work, function, arguments)]

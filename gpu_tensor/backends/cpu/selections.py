@@ -1,0 +1,112 @@
+"""What masks select. Each block is counted first, so that it knows its place in the result."""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from gpu_tensor.backends.cpu import blocks, indices
+from gpu_tensor.backends.cpu.blocks import Array, Block, Grid
+from gpu_tensor.base import Spec, Tensor, contiguous_spec
+from gpu_tensor.core.cpu_primitives import Compress, Coordinates
+from gpu_tensor.core.primitives import Kernel
+from gpu_tensor.layout import Axis, Ints
+
+
+def resizer(planned: Spec) -> Callable[[Tensor, int], Array]:
+    """A function that gives a result its length and new memory, and returns that."""
+
+    @lru_cache(64)
+    def spec_for(length: int) -> Spec:
+        return contiguous_spec((length, *planned.shape[1:]), planned.dtype, planned.device)
+
+    def resize(result: Tensor, length: int) -> Any:
+        result._spec = spec = spec_for(length)
+        result._storage, result._array = spec.allocate()
+        return result._array
+
+    return resize
+
+
+def _each_block(
+    mask: Array, budget: int, begin: Callable[[int], Any], write: Callable[..., object]
+) -> None:
+    """Calls write(begin(total), the block's place there, the block, its True positions)."""
+    axes = [Axis(len(mask), ())]
+    grid = Grid(axes, blocks.fit(axes, budget))
+    (size,) = grid.sizes
+    counts = [np.count_nonzero(mask[at : at + size]) for at in range(0, len(mask), size)]
+    starts = list(accumulate(map(int, counts), initial=0))
+    results = begin(starts[-1])
+
+    def step(block: Block) -> None:
+        number = block[0].start // size
+        write(results, slice(*starts[number : number + 2]), block[0], mask[block].nonzero()[0])
+
+    grid.each(step)
+
+
+def _unravel(positions: Array, shape: Ints, columns: Sequence[Array]) -> None:
+    """NumPy vectorises a division by one number, but neither `divmod` nor `unravel_index`."""
+    for size, column in zip(shape[:0:-1], columns[:0:-1], strict=True):
+        quotients = positions // size
+        np.subtract(positions, quotients * size, column)
+        positions = quotients
+    columns[0][...] = positions
+
+
+def prepare_coordinates(work: Coordinates) -> Kernel:
+    (mask,), shape, is_matrix = work.tensors, work.shape, work.result.rank == 2
+    flat, resize = indices.shown(mask.viewed((mask.numel,), (1,))), resizer(work.result)
+    if mask.numel <= blocks.SMALL:
+        table = np.argwhere(np.ones(shape, bool))
+        tables = [table.copy()] if is_matrix else list(table.T.copy())
+
+        def look_up(*tensors: Tensor) -> None:
+            (found,) = flat(tensors[-1]).nonzero()
+            for result, known in zip(tensors, tables, strict=False):
+                known.take(found, 0, resize(result, len(found)), "wrap")
+
+        return indices.any_view(look_up)
+
+    def kernel(*tensors: Tensor) -> None:
+        def begin(total: int) -> list[Array]:
+            arrays = [resize(result, total) for result in tensors[:-1]]
+            return list(arrays[0].T) if is_matrix else arrays
+
+        def write(columns: list[Array], place: slice, block: slice, found: Array) -> None:
+            if block.start:
+                found += block.start
+            _unravel(found, shape, [column[place] for column in columns])
+
+        _each_block(flat(tensors[-1]), blocks.BLOCK // 2, begin, write)
+
+    return indices.any_view(kernel)
+
+
+def prepare_compress(work: Compress) -> Kernel:
+    (source, mask), resize = work.tensors, resizer(work.result)
+    rows_of, flags_of = indices.shown(source), indices.shown(mask)
+
+    def pick(rows: Array, found: Array, out: Array) -> None:
+        if source.is_contiguous:
+            rows.take(found, 0, out, "wrap")
+        else:  # `take` would copy all the rows first
+            out[...] = rows[found]
+
+    def whole(result: Tensor, values: Tensor, flags: Tensor) -> None:
+        (found,) = flags_of(flags).nonzero()
+        pick(rows_of(values), found, resize(result, len(found)))
+
+    def kernel(result: Tensor, values: Tensor, flags: Tensor) -> None:
+        rows = rows_of(values)
+        _each_block(
+            flags_of(flags),
+            max(blocks.BLOCK // work.result.numel, 1),
+            lambda total: resize(result, total),
+            lambda out, place, block, found: pick(rows[block], found, out[place]),
+        )
+
+    return indices.any_view(whole if source.numel <= blocks.BLOCK else kernel)
