@@ -1,7 +1,9 @@
 """The kernels of a group's terms on one size of block, and the memory that each writes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cache, partial
+from itertools import starmap
 from operator import mul
 from typing import Any, NamedTuple
 
@@ -20,19 +22,13 @@ class _Place(NamedTuple):
     """Where a block lies in a tensor."""
 
     spec: Spec
-    moves: Ints  # how far a step along each cut dim moves its start
-
-    def view(self, tensor: Any, start: Ints) -> Any:
-        return view_of(tensor, self.spec, sum(map(mul, self.moves, start)))
+    moves: Ints  # by how many bytes a step along each cut dim moves its start
 
 
 class _Stage(NamedTuple):
     kernel: Kernel
     reads: list[tuple[int, _Place | None]]  # a source, and the view of it if one is needed
-    writes: Ints  # the sources that its results become
-    temporaries: list[Spec]  # none if it writes to the group's results
-    finished: list[int]  # sources that no later stage reads
-    reused: int | None  # one of those, whose memory takes the result
+    writes: list[int]  # buffers
 
 
 def _computed_together(terms: dict[int, Term]) -> list[Ints]:
@@ -51,40 +47,49 @@ def _computed_together(terms: dict[int, Term]) -> list[Ints]:
 
 
 class BlockProgram:
-    """A pass in place takes half as long as one that writes elsewhere, so memory is reused.
+    """A pass in place takes half as long as one that writes elsewhere, so buffers are reused.
 
-    `overwrites_operand` says that the group's result is also one of its operands.
+    Buffers are numbered, and the first are the blocks of the group's results.
+    `overwrites_operand` says that the result is also one of the group's operands.
     """
 
     def __init__(self, work: Fused, sizes: dict[int, int], overwrites_operand: bool) -> None:
         self.sizes = sizes  # along each cut dim
         self.terms = dict(enumerate(work.terms, len(work.operands)))
         self.places = [self._place(spec) for spec in work.results]
+        self.buffers = [place.spec for place in self.places]
+        self.buffer_of: dict[int, int] = {}  # by source
+        self.free: list[int] = []  # the latest last, which is the likeliest to be in cache
         together = _computed_together(self.terms)
         self.last_reader = {
             source: numbers for numbers in together for source in self.terms[numbers[0]].sources
         }
-        self.temporaries: dict[int, Spec] = {}
         self.stages = [self._stage(numbers) for numbers in together]
-        self.copies = [
-            kernel_of(Map(work.op, (place.spec,), (spec,), COPY, (spec.dtype,)))
-            for place, spec in zip(self.places, self.stages[-1].temporaries, strict=False)
-        ]
-        if not self.copies and not overwrites_operand:
-            self._start_in_result()
+        last = self.stages[-1].writes
+        self.copies = []
+        self.in_result = None  # a buffer that can lie in the result's memory
+        if last[0]:
+            for place, spec in zip(self.places, (self.buffers[n] for n in last), strict=True):
+                copy = Map(work.op, (place.spec,), (spec,), COPY, (spec.dtype,))
+                self.copies.append(kernel_of(copy))
+        elif isinstance(work.terms[-1].work, Map) and not overwrites_operand:
+            self.in_result = self._latest_free(self.buffers[0])
 
-    def _start_in_result(self) -> None:
-        """If the last stages each work in the memory of the one before, that is the result's."""
-        reused = self.stages[-1].reused
-        for place, stage in reversed(list(enumerate(self.stages))):
-            if stage.writes == (reused,) and (reused := stage.reused) is None:
-                self.stages[place] = stage._replace(temporaries=[])
+    def _latest_free(self, spec: Spec) -> int | None:
+        return next((n for n in reversed(self.free) if self.buffers[n] is spec), None)
+
+    def _take(self, spec: Spec) -> int:
+        if (buffer := self._latest_free(spec)) is not None:
+            self.free.remove(buffer)
+            return buffer
+        self.buffers.append(spec)
+        return len(self.buffers) - 1
 
     def _place(self, spec: Spec, whole_dim: int | None = None) -> _Place:
         shape, moves = list(spec.shape), []
         for dim, size in self.sizes.items():
             is_cut = shape[dim] > 1 and dim != whole_dim
-            moves.append(spec.strides[dim] if is_cut else 0)
+            moves.append(spec.strides[dim] * spec.dtype.itemsize if is_cut else 0)
             shape[dim] = size if is_cut else shape[dim]
         return _Place(spec.viewed(shape, spec.strides), tuple(moves))
 
@@ -96,7 +101,7 @@ class BlockProgram:
             picked = term.work.dim if isinstance(term.work, Gather) and position == 0 else None
             place = self._place(operand, picked)
             return place.spec, place
-        shape, temporary = self._place(operand).spec.shape, self.temporaries[source]
+        shape, temporary = self._place(operand).spec.shape, self.buffers[self.buffer_of[source]]
         if shape == temporary.shape:
             return temporary, None
         expanded = temporary.viewed(shape, temporary.strides_as(shape))
@@ -113,30 +118,59 @@ class BlockProgram:
             results = [contiguous_spec(x.shape, x.dtype, x.device) for x in results]
         elif not is_direct:
             results = [results[0].densified()]
-        self.temporaries.update(dict.fromkeys(numbers, results[0]))
-        earlier = sorted(self.terms.keys() & term.sources)
-        finished = [source for source in earlier if self.last_reader[source] == numbers]
-        reused = next((x for x in finished if is_map and self.temporaries[x] is results[0]), None)
         on_block = replace(work, results=tuple(results), operands=operands)
         if isinstance(on_block, Softmax) and len(numbers) == 2:
             kernel, results = softmax.prepare_pair(on_block), 2 * results
         else:
             kernel = kernel_of(on_block)
-        reads = list(zip(term.sources, places, strict=True))
-        return _Stage(kernel, reads, numbers, [] if is_direct else results, finished, reused)
 
-    def run(self, results: Sequence[Any], operands: Sequence[Any], start: Ints) -> None:
-        values = dict(enumerate(operands))
-        outs = [place.view(each, start) for each, place in zip(results, self.places, strict=True)]
-        for kernel, reads, writes, temporaries, finished, reused in self.stages:
-            given = [place.view(values[n], start) if place else values[n] for n, place in reads]
-            if not temporaries:
-                written = outs
-            else:
-                written = list(map(allocated, temporaries)) if reused is None else [values[reused]]
-            kernel(*written, *given)
-            values.update(zip(writes, written, strict=False))
-            for source in finished:
-                del values[source]
-        for copy, out, temporary in zip(self.copies, outs, written, strict=False):
-            copy(out, temporary)
+        earlier = sorted(self.terms.keys() & term.sources)
+        finished = [self.buffer_of[x] for x in earlier if self.last_reader[x] == numbers]
+        self.free += finished if is_map else []  # only a map may overwrite its operand
+        writes = [*range(len(results))] if is_direct else [*map(self._take, results)]
+        self.free += [] if is_map else finished
+        self.buffer_of.update(zip(numbers, writes, strict=False))
+        return _Stage(kernel, list(zip(term.sources, places, strict=True)), writes)
+
+    def bound(self, results: Sequence[Any], operands: Sequence[Any]) -> Callable[[Ints], None]:
+        """Runs the block that starts at a position, on one thread.
+
+        Each pass drives the interpreter out of the cache, which makes Python several times slower.
+        So the kernels' arguments are made once, and only the views are moved from block to block.
+        """
+        moving: list[tuple[Any, int, Ints]] = []
+
+        @cache
+        def view(number: int, place: _Place, is_result: bool = False) -> Any:
+            whole = (results if is_result else operands)[number]
+            part = view_of(whole, place.spec)
+            if any(place.moves):
+                moving.append((part, whole._offset, place.moves))
+            return part
+
+        buffers = [view(number, place, True) for number, place in enumerate(self.places)]
+        for number, spec in list(enumerate(self.buffers))[len(buffers) :]:
+            buffers.append(buffers[0] if number == self.in_result else allocated(spec))
+
+        def read(source: int, place: _Place | None) -> Any:
+            if source not in self.terms:
+                return view(source, place) if place else operands[source]
+            buffer = self.buffer_of[source]
+            if place and buffer == self.in_result:
+                return view(0, place._replace(moves=self.places[0].moves), True)
+            return view_of(buffers[buffer], place.spec) if place else buffers[buffer]
+
+        calls = [
+            partial(kernel, *[buffers[n] for n in writes], *starmap(read, reads))
+            for kernel, reads, writes in self.stages
+        ]
+        calls += map(partial, self.copies, buffers, [buffers[n] for n in self.stages[-1].writes])
+
+        def run(start: Ints) -> None:
+            for part, first, moves in moving:
+                part._offset = offset = first + sum(map(mul, moves, start))
+                part._array = part._spec.locate(part._storage, offset)
+            for call in calls:
+                call()
+
+        return run

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
 from math import prod
+from threading import get_ident
 from typing import Any
 
 import numpy as np
@@ -113,26 +114,35 @@ def _after_product(work: Fused) -> Kernel:
     return kernel
 
 
-def _block_runner(
-    work: Fused, grid: Grid, overwrites_operand: bool = False
-) -> Callable[[Block, Sequence[Any], Sequence[Any]], None]:
-    dims = [dim for dim, size in enumerate(grid.sizes) if size < grid.whole[dim].stop]
+class _Programs:
+    """A group's program for each size of block. A grid has at most two sizes along each dim."""
 
-    @cache  # a grid has at most two sizes along each dim
-    def program(*sizes: int) -> BlockProgram:
-        return BlockProgram(work, dict(zip(dims, sizes, strict=True)), overwrites_operand)
+    def __init__(self, work: Fused, grid: Grid, overwrites_operand: bool = False) -> None:
+        self.dims = [dim for dim, size in enumerate(grid.sizes) if size < grid.whole[dim].stop]
+        self.of_sizes = cache(
+            lambda sizes: BlockProgram(
+                work, dict(zip(self.dims, sizes, strict=True)), overwrites_operand
+            )
+        )
 
-    def run(block: Block, results: Sequence[Any], operands: Sequence[Any]) -> None:
-        sizes = [block[dim].stop - block[dim].start for dim in dims]
-        program(*sizes).run(results, operands, tuple([block[dim].start for dim in dims]))
+    def runner(self, results: Sequence[Any], operands: Sequence[Any]) -> Callable[[Block], None]:
+        latest: dict[int, tuple[Ints, Callable[[Ints], None]]] = {}  # for each thread
 
-    return run
+        def run(block: Block) -> None:
+            thread, start = get_ident(), tuple([block[dim].start for dim in self.dims])
+            sizes = tuple([block[dim].stop - block[dim].start for dim in self.dims])
+            if thread not in latest or latest[thread][0] != sizes:
+                latest.pop(thread, None)  # frees its buffers first
+                latest[thread] = sizes, self.of_sizes(sizes).bound(results, operands)
+            latest[thread][1](start)
+
+        return run
 
 
 def _blocked(work: Fused, domain: _Domain, overwrites_operand: bool = False) -> Kernel:
     grid, count = domain.grid(), len(work.results)
-    run = _block_runner(work, grid, overwrites_operand)
-    return lambda *given: grid.each(lambda block: run(block, given[:count], given[count:]))
+    programs = _Programs(work, grid, overwrites_operand)
+    return lambda *given: grid.each(programs.runner(given[:count], given[count:]))
 
 
 def _in_pieces(work: Fused, domain: _Domain) -> Kernel:
@@ -142,7 +152,7 @@ def _in_pieces(work: Fused, domain: _Domain) -> Kernel:
     wide = result.densified(result.dtype.widened)
     partial = replace(reduce, results=(wide,))
     of_piece = replace(work, results=(wide,), terms=(*work.terms[:-1], Term(partial, sources)))
-    run = _block_runner(of_piece, grid)
+    programs = _Programs(of_piece, grid)
 
     counts = [-(-domain.shape[dim] // grid.sizes[dim]) for dim in reduce.dims]
     is_mean = reduce.reducer == "mean"
@@ -156,7 +166,7 @@ def _in_pieces(work: Fused, domain: _Domain) -> Kernel:
             place = [block[dim].start // grid.sizes[dim] for dim in reduce.dims]
             piece = int(np.ravel_multi_index(place, counts))
             lengths[piece] = prod(block[dim].stop - block[dim].start for dim in reduce.dims)
-            run(block, [view_of(partials, wide, piece * result.numel)], operands)
+            programs.runner([view_of(partials, wide, piece * result.numel)], operands)(block)
 
         grid.each(visit)
         if is_mean:

@@ -70,19 +70,23 @@ def _softmax(x: Array, out: Array | None) -> Any:
 
 
 def _log_softmax(x: Array, out: Array | None) -> Any:
-    # The largest value is taken off first: the log of a probability near 1 would otherwise be
-    # lost in x's rounding. Where no probability is near 1, one subtraction is as good.
     plain = lines.plain_exponentials(x, out)
     top = lines.extreme(x, largest=True)
     if plain and lines.is_within(plain[1], lines.LEAST_SUM):
-        out, logs = plain[0], np.log(plain[1] / np.exp(top))
-        if not np.count_nonzero(np.abs(top) > 4 * logs):
-            return np.subtract(x, lines.spread(top + logs, x), out=out)
-        shifted = np.subtract(x, lines.spread(top, x), out=out)
-    else:
-        shifted = np.subtract(x, lines.spread(top, x), out=out)
-        logs = np.log(lines.total(np.exp(shifted)))
+        return _less_logs(x, top, np.log(plain[1] / np.exp(top)), plain[0])
+    shifted = np.subtract(x, lines.spread(top, x), out=out)
+    logs = np.log(lines.total(np.exp(shifted)))
     return np.subtract(shifted, lines.spread(logs, shifted), out=shifted)
+
+
+def _less_logs(x: Array, top: Array, logs: Array, out: Array) -> Any:
+    """x - top - logs, for each line's largest value and the log of its sum of exp(x - top)."""
+    # The largest value is taken off first: the log of a probability near 1 would otherwise be
+    # lost in x's rounding. Where no probability is near 1, one subtraction is as good.
+    if not np.count_nonzero(np.abs(top) > 4 * logs):
+        return np.subtract(x, lines.spread(top + logs, x), out=out)
+    np.subtract(x, lines.spread(top, x), out=out)
+    return np.subtract(out, lines.spread(logs, out), out=out)
 
 
 def can_pair(work: Softmax) -> bool:
@@ -93,11 +97,12 @@ def prepare_pair(work: Softmax) -> Kernel:
     """Writes the softmax and its log, of one block, from the same exponentials."""
     shape = prod(work.result.shape[: work.dim]), work.result.shape[work.dim], -1
 
-    def both(powers: Array, shifted: Array, x: Array) -> None:
-        np.subtract(x, lines.extreme(x, largest=True), out=shifted)
-        sums = lines.total(lines.regular(np.exp(shifted, out=powers)))
-        powers /= sums
-        shifted -= np.log(sums)
+    def both(powers: Array, logs: Array, x: Array) -> None:
+        x = lines.regular(x)
+        _, sums, shift = lines.exponentials(x, powers)
+        powers /= lines.spread(sums, powers)
+        top = lines.extreme(x, largest=True)
+        _less_logs(x, top, np.log(sums / np.exp(top if shift is None else top - shift)), logs)
 
     return lambda *tensors: quiet().run(both, *[each._array.reshape(shape) for each in tensors])
 
