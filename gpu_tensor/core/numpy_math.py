@@ -112,9 +112,12 @@ def where(condition: Array, a: Array, b: Array, out: Array | None = None) -> Any
 
 
 def nan_to_num(a: Array, nan: Array, high: Array, low: Array, out: Array | None = None) -> Any:
+    is_finite = np.isfinite(a)
+    if np.count_nonzero(is_finite) == a.size:
+        return _stored(a, out)
     if np.count_nonzero(np.isinf(a)):
-        return where(np.isfinite(a), a, where(a > 0, high, where(a < 0, low, nan)), out)
-    return where(a == a, a, nan, out)
+        nan = where(a > 0, high, where(a < 0, low, nan))
+    return where(is_finite, a, nan, out)
 
 
 def lerp(start: Array, end: Array, weight: Array, out: Array | None = None) -> Any:

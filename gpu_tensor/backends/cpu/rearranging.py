@@ -13,6 +13,8 @@ from gpu_tensor.backends.cpu.short_rows import FEW_COLUMNS, by_columns
 from gpu_tensor.base import Spec
 from gpu_tensor.core.primitives import Flip, Kernel, Triangle
 
+_SWAPPED_WORD = np.dtype(np.uint64).newbyteorder()
+
 
 def _shared_out(result: Spec, write: Callable[..., object]) -> Callable[..., object]:
     """`write`, for each block of arrays that have the result's shape."""
@@ -23,16 +25,35 @@ def _shared_out(result: Spec, write: Callable[..., object]) -> Callable[..., obj
     return lambda *arrays: grid.each(lambda block: write(*[each[block] for each in arrays]))
 
 
-_copy_by_columns = by_columns(lambda out, values: np.copyto(out, values[0]))
+_by_columns = by_columns(lambda out, values: np.copyto(out, values[0]))
+
+
+def _copy_columns(out: Array, values: Array) -> None:
+    _by_columns(out, [values])
+
+
+def _copy_reversed_rows(out: Array, values: Array) -> None:
+    """NumPy reverses one element at a time, and slowly unless a forward copy has cached them.
+
+    That copy swaps each element's bytes. Reversing whole words, and their bytes, undoes it.
+    """
+    size, forward = out.itemsize, values[..., ::-1]
+    if size >= 8 or out.shape[-1] * size % 8:
+        out[...] = forward.copy()[..., ::-1]
+        return
+    swapped = forward.view(f"u{size}").astype(np.dtype(f"u{size}").newbyteorder(), "C")
+    out.view(_SWAPPED_WORD)[...] = swapped.view(np.uint64)[..., ::-1]
 
 
 def prepare_flip(work: Flip) -> Kernel:
     result = work.result
     key = tuple([slice(None, None, -1 if dim in work.dims else 1) for dim in range(result.rank)])
-    is_narrow = result.shape[-1] <= FEW_COLUMNS and result.numel > blocks.SMALL
-    copy = _shared_out(
-        result, (lambda out, x: _copy_by_columns(out, [x])) if is_narrow else np.copyto
-    )
+    write: Callable[[Array, Array], None] = np.copyto
+    if result.shape[-1] <= FEW_COLUMNS and result.numel > blocks.SMALL:
+        write = _copy_columns
+    elif result.rank - 1 in work.dims and result.numel > 32 * blocks.SMALL:
+        write = _copy_reversed_rows
+    copy = _shared_out(result, write)
     return lambda out, source: copy(out._array, source._array[key])
 
 
