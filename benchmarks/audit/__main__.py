@@ -83,11 +83,11 @@ def cards_table(found):
     """Of a finding for each card, for each case."""
 
     def cell(finding):
-        kernel, *others = finding.kernels
-        tiling = kernel.name.removeprefix("matmul_").rpartition("_")[0] + "+" * bool(others)
+        kernel = finding.tiled_kernel
+        tiling = "_".join(kernel.name.split("_")[1:-1]) + "+" * (kernel is not finding.kernels[-1])
         return f"{tiling}, {kernel.blocks}, {kernel.waves:.1f}, {percent(kernel.fill)}"
 
-    rows = [[each[0].case.name, *map(cell, each)] for each in found if each[0].is_tiled]
+    rows = [[each[0].case.name, *map(cell, each)] for each in found if each[0].tiled_kernel]
     cards = [f"{card.key.upper()}, {card.multiprocessors} SMs" for card in (H100, *OTHER_CARDS)]
     return table(["Case", *cards], rows)
 

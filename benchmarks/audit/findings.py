@@ -7,6 +7,7 @@ from benchmarks.audit.resources import Resources
 from benchmarks.audit.traffic import Traffic, Twin
 from benchmarks.case import Case
 from benchmarks.tables import megabytes, percent, times
+from gpu_tensor.backends.cuda.planners.convolution.tilings import BUDGETS
 from gpu_tensor.backends.cuda.planners.matmul import tiled
 from tests import simulator
 
@@ -14,7 +15,10 @@ MOST_TRAFFIC, LEAST_SECTOR_USE, MOST_CONFLICTS = 1.1, 0.9, 0.05
 LEAST_FILL = 0.95  # 128 blocks count as a full card
 LEAST_TILE_FILL = 0.75  # of a tiled product, whose blocks are few and all take equally long
 SCRATCH_SHARE, SCRATCH_BYTES = 0.05, 32e6
-TILED_KERNELS = tuple(f"matmul_{name}_" for name in tiled.CANDIDATES)
+TILED_KERNELS = (
+    *(f"matmul_{name}_" for name in tiled.CANDIDATES),
+    *(f"convolution_{budget.tiling.name}_" for budget in BUDGETS),
+)
 
 
 class Finding(NamedTuple):
@@ -28,8 +32,10 @@ class Finding(NamedTuple):
     is_simulated: bool = True  # False if only its plan was examined
 
     @property
-    def is_tiled(self):
-        return self.kernels[0].name.startswith(TILED_KERNELS)
+    def tiled_kernel(self):
+        """If it is a tiled product: its first kernel, or the one after a convolution's packing."""
+        first = next(x for x in self.kernels if not x.name.startswith("convolution_pack"))
+        return first if first.name.startswith(TILED_KERNELS) else None
 
     @property
     def scratch_limit(self):
@@ -43,11 +49,11 @@ class Finding(NamedTuple):
             yield f"{megabytes(self.scratch_bytes)} of scratch"
         if self.is_small:
             return
-        first, blocks = self.kernels[0], max(kernel.blocks for kernel in self.kernels)
-        if self.is_tiled:
-            if first.fill < LEAST_TILE_FILL:
-                yield f"its {first.blocks} blocks fill {percent(first.fill)} of the card"
-        elif blocks < LEAST_FILL * first.card.multiprocessors:
+        blocks = max(kernel.blocks for kernel in self.kernels)
+        if product := self.tiled_kernel:
+            if product.fill < LEAST_TILE_FILL:
+                yield f"its {product.blocks} blocks fill {percent(product.fill)} of the card"
+        elif blocks < LEAST_FILL * self.kernels[0].card.multiprocessors:
             yield f"only {blocks} blocks"
         if not self.is_simulated:
             return

@@ -1,5 +1,6 @@
 """The audit's arithmetic, and that it finds what is there to find."""
 
+import re
 from unittest.mock import patch
 
 import pytest
@@ -37,11 +38,19 @@ def test_a_t4_reserves_no_shared_memory():
 def test_a_tiling_that_leaves_a_card_half_idle_misses_the_aims():
     case, l4 = FAMILIES["X"].cases[1], resources.OTHER_CARDS[1]
     assert list(findings.examine_plan(case, FAMILIES["X"], l4).misses()) == []
-    with patch.object(tiled, "plan", tiled.CANDIDATES["f16_128x256x32"].plan):
+    choice = tiled._choice
+    with patch.object(tiled, "_choice", lambda _, problem: choice("f16_128x256x32", problem)):
         found = findings.examine_plan(case, FAMILIES["X"], l4)
     assert found.name == "mid-1024-float16 on the L4"
     assert list(found.misses()) == ["its 32 blocks fill 55% of the card"]
     assert "f16_128x256x32, 32, 0.6, 55%" in cards_table([[found] * 4])
+
+
+def test_a_convolution_is_a_tiled_product_after_its_packing():
+    case, l4 = FAMILIES["CV"].cases[1], resources.OTHER_CARDS[1]
+    found = findings.examine_plan(case, FAMILIES["CV"], l4)
+    _, product = found.kernels
+    assert re.search(rf"\| f16_\d+x\d+x\d+, {product.blocks}, ", cards_table([[found] * 4]))
 
 
 def test_load_width_is_read_from_global_loads_alone():
