@@ -25,7 +25,7 @@ template <class Index, int length_, int taps_, int stride_, int dilation, int sh
 template <class Index> struct LoopAxis {
   Index size, taps, stride, padding, dilation;
   Index input_stride, weight_stride, result_stride;
-  Divisor<Index> phases;
+  Divisor<Index> phases, placement_stride;
   Index full_phases, phase_stride;  // the other phases lack their first tap
   Placement<Index> placement;
 };
@@ -165,11 +165,15 @@ DEVICE void convolution_direct(Shape<Index, rank + 4> shape, Index threads, Chan
 #pragma unroll
   for (int i = 0; i < rank; i++) {
     const LoopAxis<Index>& axis = axes[i];
-    Index counted = point[spatial + 1 + i];
-    Index position = has_phases ? axis.phases.quotient(counted) : counted;
+    Index position = point[spatial + 1 + i], phase = 0;
+    if constexpr (has_phases) {
+      Index counted = axis.phases.quotient(position);
+      phase = position - counted * axis.phases.value;
+      // A later phase reaches the same part of the result from earlier positions.
+      position = counted - axis.placement_stride.quotient(phase * axis.placement.dilation);
+    }
     starts[i].element = position * axis.stride - axis.padding;
     if constexpr (has_phases) {
-      Index phase = counted - position * axis.phases.value;
       starts[i].tap = phase >= axis.full_phases;
       weight_offset += phase * axis.phase_stride;
       if (!axis.placement.place(position, phase)) return;

@@ -14,15 +14,11 @@ from gpu_tensor.backends.cuda.checks.convolution import (
     CASES,
     Options,
     convolve,
-    primitive_of,
     reference,
 )
-from gpu_tensor.backends.cuda.codegen.source import entry_of
 from gpu_tensor.backends.cuda.planners.convolution.tilings import BUDGETS
 from tests import simulator
 from tests.kernels.products import assert_rounds_to, exact
-from tests.kernels.sass import inspect
-from tests.plans.common import launches_of
 
 SMALL = "f16_64x64x64"
 LAST = {"has_channels_last": True}
@@ -77,25 +73,10 @@ def test_the_reference_agrees_with_pytorch(is_transposed):
     np.testing.assert_allclose(reference(options, *operands), wanted, atol=1e-13)
 
 
-def _tilings_without_a_case():
+def test_every_tiling_has_a_case():
     """bfloat16 goes by float16, as the two differ in one instruction."""
     named = {case.kernel.removeprefix("convolution_").replace("bf16_", "f16_") for case in CASES}
-    tilings = [budget.tiling for budget in BUDGETS if budget.tiling.gemm.name != "bf16"]
-    return [tiling for tiling in tilings if tiling.name not in named]
-
-
-@pytest.mark.parametrize("tiling", _tilings_without_a_case(), ids=lambda tiling: tiling.name)
-def test_a_tiling_is_right_at_its_edges_and_does_not_spill(card, tiling):
-    dtype = next(
-        each for each in (gt.float32, gt.float64, gt.float16) if each in tiling.gemm.dtypes
-    )
-    positions, channels, _ = tiling.tile
-    options = Options(padding=1, tiling=tiling.name)
-    operands = drawn(card, (2, 10, 4, positions // 8 + 1), (channels + 8, 10, 3, 3), options, dtype)
-    check(card, f"pack {tiling.name}", options, *operands)
-    if card.is_simulated:
-        launch = launches_of(primitive_of(options, *[each._spec for each in operands]))[1]
-        assert inspect(entry_of(launch).source, "sm_90").spilled_bytes == 0
+    assert named - {"direct"} == {each.tiling.name.replace("bf16_", "f16_") for each in BUDGETS}
 
 
 @pytest.mark.parametrize(
@@ -144,6 +125,20 @@ def test_transposed(card, taps, given, is_filled, tiling):
     source[1, 5, 2, 3] = np.inf
     kernels = "map " * is_filled + ("pack 64x64x64" if tiling else "direct")
     check(card, kernels, options, source, weight, bias)
+
+
+@pytest.mark.parametrize("tiling", [SMALL, ""], ids=["gemm", "direct"])
+def test_transposed_from_one_element(card, tiling):
+    given = {"stride": (1, 2), "padding": (1, 0), "tiling": tiling, **TRANSPOSED}
+    kernels = "pack 64x64x64" if tiling else "direct"
+    check_shapes(card, kernels, (2, 12, 1, 1), (12, 3, 4, 5), **given)
+
+
+@pytest.mark.parametrize("dilation", [7, 1001, 2**24])
+def test_transposed_with_phases_far_apart(card, dilation):
+    """The result is cropped to the middle tap's share."""
+    given = {"stride": (2, 3), "padding": (1, dilation), "dilation": (1, dilation), **TRANSPOSED}
+    check_shapes(card, "direct", (2, 12, 5, 6), (12, 3, 3, 3), **given)
 
 
 def test_transposed_with_channels_last_and_no_bias(card):

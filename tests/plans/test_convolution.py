@@ -1,5 +1,6 @@
 """Convolutions at sizes that no test could run, and on smaller cards."""
 
+from dataclasses import replace
 from math import prod
 
 import pytest
@@ -7,8 +8,11 @@ import pytest
 import gpu_tensor as gt
 from gpu_tensor import layout
 from gpu_tensor.backends.cuda.checks.convolution import Options, primitive_of
+from gpu_tensor.backends.cuda.codegen.plan import Argument
 from gpu_tensor.backends.cuda.codegen.source import entry_of
+from gpu_tensor.backends.cuda.planners.convolution.problem import problem_of
 from gpu_tensor.backends.cuda.planners.matmul.schedule import MOST_SCRATCH_BYTES
+from tests.kernels.sass import inspect
 from tests.plans.common import A10, A100, H100, L4, T4, dense, launches_of, scratch_bytes, variants
 
 FLOATS = gt.float16, gt.bfloat16, gt.float32, gt.float64
@@ -126,6 +130,30 @@ def test_offsets_are_as_wide_as_they_must_be(source, weight, given, is_wide, gpu
 def test_windows_too_wide_for_any_bounds_are_direct():
     work = work_of((1, 64, 8, 8), (64, 64, 3, 3), padding=2**16, dilation=2**16)
     assert "direct" in main_launch(work).name
+
+
+@pytest.mark.parametrize("channels", [2, 64])
+@pytest.mark.parametrize("dilation", [10000, 2**30])
+def test_a_transposed_grid_does_not_grow_with_the_dilation(channels, dilation):
+    given = {"stride": 3, "padding": dilation, "dilation": dilation, "is_transposed": True}
+    work = work_of((1000, channels, 4), (channels, channels, 3), **given)
+    launch = main_launch(work)
+    assert launch.grid[0] * launch.threads <= 2 * work.result.numel
+
+
+def test_a_transposed_convolution_of_one_element_has_one_tap():
+    """As a generator's first layer is. Otherwise 15 of its 16 taps would be padding."""
+    work = work_of((64, 100, 1, 1), (100, 512, 4, 4), is_transposed=True)
+    problem = problem_of(work, [Argument()] * 3, H100)
+    assert (problem.taps, problem.positions, problem.phases) == (1, 1, 16)
+
+
+@pytest.mark.parametrize(("rank", "has_channels_last"), [(2, True), (3, False)])
+def test_a_large_transposed_convolution_in_float32_does_not_spill(rank, has_channels_last):
+    given = {"stride": 2, "is_transposed": True, "has_channels_last": has_channels_last}
+    work = work_of((64, 256, *[32] * rank), (256, 32, *[2] * rank), gt.float32, **given)
+    work = replace(work, operands=(*work.operands, dense((32,))))
+    assert inspect(entry_of(main_launch(work)).source, "sm_90").spilled_bytes == 0
 
 
 @pytest.mark.parametrize("results", [1, 64])

@@ -17,6 +17,8 @@ from gpu_tensor.core.primitives import Convolution
 from gpu_tensor.core.settings import Precision
 from gpu_tensor.layout import Ints
 
+_TF32_ROUNDINGS = 2**13  # it keeps 13 bits fewer than float32
+
 
 class Options(NamedTuple):
     """A number serves for every spatial axis."""
@@ -99,6 +101,7 @@ def _case(
         partial(convolve, options),
         partial(reference, options),
         (laid_out(source, dtype), laid_out(weight, dtype), bias),
+        roundings=4 + _TF32_ROUNDINGS * kernel.startswith("tf32"),
         magnitude=lambda *operands: reference(options, *map(abs, operands)),
         instructions=instructions,
     )
@@ -123,12 +126,20 @@ CASES = [
           "HMMA", "LDGSTS.*64", "STG.*128", stride=2, padding=3, tiling="bf16_128x64x32"),
     _case("float32", gt.float32, (3, 18, 9, 7), (136, 18, 3, 3),
           "HMMA", "LDG.*128", padding=2, dilation=2, tiling="bf16x3_128x128x16"),
+    _case("float32, 64 channels to a tile", gt.float32, (3, 18, 9, 7), (72, 18, 3, 3),
+          "HMMA", padding=1, tiling="bf16x3_128x64x16"),
+    _case("TF32", gt.float32, (3, 18, 9, 7), (72, 18, 3, 3),
+          "HMMA.*TF32", "LDGSTS.*128", padding=1, tiling="tf32_128x64x32"),
+    _case("by FMA", gt.float32, (3, 18, 9, 7), (136, 18, 3, 3),
+          "FFMA", "LDG.*128", padding=1, tiling="fma_128x128x8"),
     _case("transposed, in groups", gt.float16, (2, 48, 37), (48, 20, 3),
           *_ASYNC, stride=2, padding=1, groups=2, is_transposed=True, tiling="f16_128x32x32"),
     _case("patches", gt.float16, (3, 3, 48, 64), (136, 3, 16, 16),
           *_ASYNC, stride=16, tiling="f16_128x128x32"),
     _case("float64, with split-K", gt.float64, (1, 150, 4, 5), (40, 150, 3, 3),
           "DMMA", padding=1, tiling="f64_64x64x16"),
+    _case("float64, by FMA", gt.float64, (2, 150, 4, 5), (40, 150, 3, 3),
+          "DFMA", padding=1, tiling="fma64_32x32x16"),
     _case("by FMA, in three dims", gt.float32, (1, 12, 4, 5, 6), (68, 12, 2, 3, 3),
           "FFMA", "LDG.*128", padding=1, tiling="fma_64x64x16", **_LAST),
     _case("depthwise", gt.float16, (2, 5, 10, 12), (5, 1, 3, 3),

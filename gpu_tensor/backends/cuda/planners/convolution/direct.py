@@ -115,14 +115,18 @@ def _strip(problem: Problem, axis: SpatialAxis, length: int, shift: int) -> Code
 
 
 def _loop_axis(problem: Problem, axis: SpatialAxis) -> Code:
+    """Its positions start with the first that the first phase needs."""
     index, strides = problem.index, (axis.input_stride, axis.weight_stride, axis.result_stride)
-    numbers = axis.size, axis.taps, axis.stride, axis.padding, axis.dilation, *strides
+    skipped, placement = axis.positions - axis.phase_positions, axis.placement
+    placement = placement._replace(padding=placement.padding - skipped * placement.stride)
+    numbers = axis.size, axis.taps, axis.stride, axis.padding - skipped, axis.dilation, *strides
     return construct(
         "",
         functors.members(index, numbers),
         functors.divisor(index, axis.phases),
+        functors.divisor(index, placement.stride),
         functors.members(index, (axis.full_phases, axis.phase_stride)),
-        functors.values(index, axis.placement),
+        functors.values(index, placement),
     )
 
 
@@ -173,7 +177,7 @@ def plan(problem: Problem) -> list[Launch]:
     element, index, tile = problem.dtype, problem.index, _thread_tile(problem)
     width, lanes, down, length, across, run = tile
     looped = [axis for axis in problem.axes if axis is not down and axis is not across]
-    counts = [axis.positions * axis.phases for axis in looped]
+    counts = [axis.phase_positions * axis.phases for axis in looped]
     spatial = ceil_div(down.positions, length), *counts, across.positions // run
     channels = problem.groups * problem.result_channels // width
     inner = (*spatial, channels) if problem.has_channels_last else (channels, *spatial)

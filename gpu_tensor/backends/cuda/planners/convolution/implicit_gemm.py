@@ -22,7 +22,7 @@ from gpu_tensor.backends.cuda.planners.convolution.problem import (
     SpatialAxis,
     Weight,
 )
-from gpu_tensor.backends.cuda.planners.convolution.tilings import Kind, variants_of
+from gpu_tensor.backends.cuda.planners.convolution.tilings import TIGHTEST, Kind, variants_of
 from gpu_tensor.backends.cuda.planners.matmul import tiled
 from gpu_tensor.backends.cuda.planners.matmul.cost_model import Sizes
 from gpu_tensor.backends.cuda.planners.matmul.epilogue import Output, strided_output
@@ -32,6 +32,7 @@ from gpu_tensor.core.caching import planned_untyped
 from gpu_tensor.layout import Axis, Product
 
 NARROW_WIDTH = 4  # of vectors, for 16-bit images of so few channels; and of stores to odd planes
+MOST_WASTE = 16  # all phases share their positions, even those at which a phase has no result
 
 
 def _field_bits(axis: SpatialAxis) -> int:
@@ -44,7 +45,8 @@ def _bounds_bits(problem: Problem) -> int:
 
 
 def serves(problem: Problem) -> bool:
-    return _bounds_bits(problem) <= 64
+    needed = prod([axis.phase_positions for axis in problem.axes])
+    return _bounds_bits(problem) <= 64 and problem.positions <= MOST_WASTE * needed
 
 
 def _input_packing(problem: Problem, width: int) -> Packing:
@@ -208,6 +210,8 @@ def _choice(problem: Problem, gemm: Gemm, width: int) -> tuple[tiled.Choice, str
     terms = prod(work.tensors[1].shape[1:]) if not work.is_transposed else gemm.sizes[2]
     is_short = gpu.capability < 90 and terms < tiled.SHORTEST_BF16X3_BEFORE_SM90
     excluded = (TF32.name,) * (work.precision == "highest") + (BF16X3.name,) * is_short
+    if problem.has_phases and (problem.has_channels_last or len(problem.axes) > 2):
+        excluded += (TIGHTEST.name,)  # which would spill
     is_usual = problem.index == "i32" and width * element.itemsize == VECTOR_BYTES
     kind = Kind(element, width, is_usual, problem.has_channels_last, excluded, gpu)
     rounded = [size + -size % tiled.SIZE_GRAIN for size in gemm.sizes]

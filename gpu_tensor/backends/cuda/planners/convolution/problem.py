@@ -52,6 +52,11 @@ class SpatialAxis(NamedTuple):
         return max(self.padding, 0) + max(end - self.size, 0)
 
     @property
+    def phase_positions(self) -> int:
+        """As many as one phase needs. Phases that a dilation sets apart need more between them."""
+        return min(self.positions, ceil_div(self.placement.size, self.placement.stride) + 1)
+
+    @property
     def has_phases(self) -> bool:
         return self.placement.stride > 1
 
@@ -80,6 +85,8 @@ def _transposed_axis(sizes: Ints, steps: Ints, strides: Ints) -> SpatialAxis:
     """Phase f has the weight's taps f, f + period, f + 2 * period..., last first."""
     (size, all_taps, result_size), (stride, padding, dilation) = sizes, steps
     input_stride, weight_stride, result_stride = strides
+    if size == 1 and all_taps > 1:  # any stride gives the same, and this one meets no padding
+        stride = max(stride, all_taps * dilation)
     common = gcd(stride, dilation)
     period, step = stride // common, dilation // common
     phases, taps = min(period, all_taps), ceil_div(all_taps, period)

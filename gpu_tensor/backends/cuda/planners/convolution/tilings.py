@@ -45,10 +45,12 @@ def _half_budgets(gemm: WarpGemm) -> list[Budget]:
     ]
 
 
+TIGHTEST = Tiling(BF16X3, Tile(128, 128, 16), (2, 2), 2, 0.85)  # has no register to spare
+
 BUDGETS = [
     *_half_budgets(F16),
     *_half_budgets(BF16),
-    Budget(Tiling(BF16X3, Tile(128, 128, 16), (2, 2), 2, 0.85), 255, 0, False),
+    Budget(TIGHTEST, 255, 0, False),
     Budget(Tiling(BF16X3, Tile(128, 64, 16), (2, 2), 2, 0.72), 255, 0),
     Budget(Tiling(BF16X3, Tile(64, 64, 32), (2, 2), 2, 0.6), 255, 0),
     Budget(Tiling(TF32, Tile(128, 64, 32), (2, 2), 4, 0.65), 255, 0),
@@ -66,7 +68,7 @@ class Kind(NamedTuple):
     width: int  # of the operands' vectors
     is_usual: bool  # offsets have 32 bits, and vectors 16 bytes
     has_channels_last: bool
-    excluded: tuple[str, ...]  # the names of warp-level GEMMs that are not accurate enough
+    excluded: tuple[str, ...]  # the names of tilings, or of their warp-level GEMMs, to leave out
     gpu: Gpu
 
 
@@ -77,7 +79,7 @@ def variants_of(kind: Kind) -> dict[str, list[Variant]]:
     layouts = [Layout(True, kind.width, False)] * 2
     for tiling, registers, registers_on_sm75, takes_any_operands in BUDGETS:
         name, gemm, (positions, channels, depth) = tiling.name, tiling.gemm, tiling.tile
-        if element not in gemm.dtypes or not gemm.rate(gpu) or gemm.name in kind.excluded:
+        if element not in gemm.dtypes or not gemm.rate(gpu) or {name, gemm.name} & {*kind.excluded}:
             continue
         if not kind.has_channels_last:
             if positions.bit_count() > 1:  # the epilogue shares out columns in powers of two
