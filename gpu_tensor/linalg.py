@@ -1,4 +1,4 @@
-"""PyTorch's `linalg`. docs/linalg.md says where each function runs."""
+"""PyTorch's `linalg`. docs/science.md says where each function runs."""
 
 from gpu_tensor.core.errors import LinAlgError
 from gpu_tensor.ops.linalg.decompositions import (

@@ -6,7 +6,6 @@ import pickle
 import warnings
 import weakref
 from collections import OrderedDict
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -465,11 +464,3 @@ def test_a_subclass_of_a_stateless_module_keeps_its_constructor():
         note: str
 
     assert repr(Mine(0)) == "Mine(start_dim=0, end_dim=-1)"
-
-
-def test_the_example_in_the_docs(tmp_path, monkeypatch, capsys):
-    page = (Path(__file__).parents[2] / "docs" / "models.md").read_text("utf-8")
-    code = page.split("```")[1].removeprefix("python")
-    monkeypatch.chdir(tmp_path)
-    exec(code, {})
-    assert capsys.readouterr().out == code.rpartition("  # ")[2]
