@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import gpu_tensor as gt
-from gpu_tensor.backends.cpu import fused
+from gpu_tensor.backends.cpu import blocks, fused, threads
 from gpu_tensor.core.caching import forget_plans
 from gpu_tensor.fusion import composites
 from gpu_tensor.nn import functional as F
@@ -257,6 +257,19 @@ def test_a_profile_shows_what_was_fused(device):
         gt.compile(CHAINS["distances"][0])(x, y)
     (row,) = profile.rows
     assert (row.op, row.nbytes) == ("sub+square+sum", (70 * 64 + 40 * 30) * 4)
+
+
+@pytest.mark.parametrize("name", ["maps", "dots", "softmax", "layer norm", "RMS norm"])
+def test_kernels_do_not_cut_the_enlarged_blocks_of_a_large_group(monkeypatch, name):
+    for module in blocks, fused:
+        monkeypatch.setattr(module, "BLOCK", 128)
+    function, *shapes = CHAINS[name]
+    operands = drawn("cpu", *[(9, *x[1:]) if x == ROWS else x for x in shapes])
+    wanted, jobs, run = function(*operands), [], threads.run
+    monkeypatch.setattr(threads, "run", lambda count, task: (jobs.append(count), run(count, task)))
+    got = gt.compile(function)(*operands)
+    assert jobs == [9]  # of four times the usual size
+    gt.testing.assert_close(got, wanted)
 
 
 def test_the_cpu_keeps_only_blocks(monkeypatch):

@@ -4,10 +4,11 @@ The cut depends on shapes and strides alone, so results are the same for any num
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextvars import ContextVar, copy_context
 from functools import reduce
 from math import prod
 from operator import attrgetter
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from gpu_tensor.layout import Axis
 
 Array = np.ndarray[Any, Any]
 Block = tuple[slice, ...]
+Prepared = TypeVar("Prepared")
 
 # Sizes in elements. Under BLOCK, threads lose more to the interpreter's lock than cache gains.
 BLOCK = 1 << 18
@@ -41,13 +43,28 @@ def fastest_first(axes: Sequence[Axis], which: int) -> list[int]:
     return sorted(range(len(axes)), key=lambda number: axes[number].strides[which] or np.inf)
 
 
+_least_factor = ContextVar("least_factor", default=1)
+
+
+def within_block(factor: int, prepare: Callable[[], Prepared]) -> Prepared:
+    """Prepares kernels for one block of a fused group, `factor` times the usual size."""
+    context = copy_context()
+    context.run(_least_factor.set, factor)
+    return context.run(prepare)
+
+
+def uncut() -> int:
+    """The most elements that a kernel takes as one block."""
+    return BLOCK * _least_factor.get()
+
+
 def enlargement(elements: int, most: int) -> int:
     """How many times larger the blocks of a large tensor can be, with enough left to share out.
 
     For work that makes many short NumPy calls on each block: every call hands the interpreter's
     lock to another thread, and that costs more than a block that overflows the cache does.
     """
-    factor = 1
+    factor = _least_factor.get()
     while factor < most and elements > 3 * factor * factor * BLOCK:
         factor *= 2
     return factor

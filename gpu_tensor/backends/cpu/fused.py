@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, cached_property, partial
 from math import prod
 from threading import get_ident
 from typing import Any
@@ -64,11 +64,21 @@ class _Domain:
         if self.lines and moving and moving[0] not in self.lines:
             self.least[moving[0]] = min(self.shape[moving[0]], LEAST_WIDTH)
         self.has_long_lines = prod(self.least) > LONGEST_LINES
+        self.work = work
+
+    @cached_property
+    def factor(self) -> int:
+        """How much to enlarge blocks: not where kernels convert or transpose through copies."""
+        specs = (self.work.result, *self.work.tensors)
+        large = [spec for spec in specs if spec.span > BLOCK]
+        if not large or not all(x.is_contiguous and x.dtype.widened is x.dtype for x in large):
+            return 1
+        most = blocks.STREAMED * 4 // max(4, *(spec.dtype.itemsize for spec in large))
+        return blocks.enlargement(max(spec.numel for spec in large), most)
 
     def grid(self) -> Grid:
         least = None if self.has_long_lines else self.least
-
-        return Grid(self.axes, blocks.fit(self.axes, BLOCK, self.order, least))
+        return Grid(self.axes, blocks.fit(self.axes, BLOCK * self.factor, self.order, least))
 
 
 def accepts(work: Fused) -> bool:
@@ -117,13 +127,17 @@ def _after_product(work: Fused) -> Kernel:
 class _Programs:
     """A group's program for each size of block. A grid has at most two sizes along each dim."""
 
-    def __init__(self, work: Fused, grid: Grid, overwrites_operand: bool = False) -> None:
-        self.dims = [dim for dim, size in enumerate(grid.sizes) if size < grid.whole[dim].stop]
-        self.of_sizes = cache(
-            lambda sizes: BlockProgram(
-                work, dict(zip(self.dims, sizes, strict=True)), overwrites_operand
-            )
-        )
+    def __init__(self, work: Fused, domain: _Domain, overwrites_operand: bool = False) -> None:
+        self.grid = grid = domain.grid()
+        self.dims = dims = [n for n, size in enumerate(grid.sizes) if size < grid.whole[n].stop]
+
+        @cache
+        def of_sizes(sizes: Ints) -> BlockProgram:
+            cuts = dict(zip(dims, sizes, strict=True))
+            program = partial(BlockProgram, work, cuts, overwrites_operand)
+            return blocks.within_block(domain.factor, program)
+
+        self.of_sizes = of_sizes
 
     def runner(self, results: Sequence[Any], operands: Sequence[Any]) -> Callable[[Block], None]:
         latest: dict[int, tuple[Ints, Callable[[Ints], None]]] = {}  # for each thread
@@ -140,9 +154,8 @@ class _Programs:
 
 
 def _blocked(work: Fused, domain: _Domain, overwrites_operand: bool = False) -> Kernel:
-    grid, count = domain.grid(), len(work.results)
-    programs = _Programs(work, grid, overwrites_operand)
-    return lambda *given: grid.each(programs.runner(given[:count], given[count:]))
+    programs, count = _Programs(work, domain, overwrites_operand), len(work.results)
+    return lambda *given: programs.grid.each(programs.runner(given[:count], given[count:]))
 
 
 def _in_pieces(work: Fused, domain: _Domain) -> Kernel:
@@ -152,7 +165,7 @@ def _in_pieces(work: Fused, domain: _Domain) -> Kernel:
     wide = result.densified(result.dtype.widened)
     partial = replace(reduce, results=(wide,))
     of_piece = replace(work, results=(wide,), terms=(*work.terms[:-1], Term(partial, sources)))
-    programs = _Programs(of_piece, grid)
+    programs = _Programs(of_piece, domain)
 
     counts = [-(-domain.shape[dim] // grid.sizes[dim]) for dim in reduce.dims]
     is_mean = reduce.reducer == "mean"

@@ -66,7 +66,7 @@ def prepare(work: Map) -> Kernel:
     if count >= 8 * blocks.SMALL:
         axes = _merged_axes(work)
         longer = short_rows.lengthened(apply, axes, is_light)
-        budget = _block_size(work, axes, wide, is_light) if count > blocks.BLOCK else None
+        budget = _block_size(work, axes, wide, is_light) if count > blocks.uncut() else None
         if budget or longer:
             return _blocked(work, axes, conversions, guard, longer or apply, budget or count)
     if not guard and not any(conversions):

@@ -35,7 +35,7 @@ def prepare(work: Softmax) -> Kernel:
         else:
             store(out, normalise(values, None))
 
-    if source.is_contiguous and source.numel <= blocks.BLOCK:
+    if source.is_contiguous and source.numel <= blocks.uncut():
         shape = prod(source.shape[: work.dim]), length, -1
         return lambda result, x: quiet().run(
             visit, result._array.reshape(shape), x._array.reshape(shape)
