@@ -59,13 +59,19 @@ class Call:
             return results if self.others else results[0]
         result = new_object(base.tensor_class)  # as in `allocated`, less the cost of a call
         result._spec, result._offset = self.result, 0
-        result._storage, result._array = self.allocate()
-        if not self.others:
-            self.bare_kernel(result, *operands)
-            return result
-        results = [result, *map(allocated, self.others)]
-        self.bare_kernel(*results, *operands)
-        return results
+        allocate, kernel = self.allocate, self.bare_kernel
+        result._storage, result._array = allocate()
+        if self.others:
+            results = [result, *map(allocated, self.others)]
+            kernel(*results, *operands)
+            return results
+        if len(operands) == 1:  # a call with a star would add a tenth to a tiny op's time
+            kernel(result, operands[0])
+        elif len(operands) == 2:
+            kernel(result, operands[0], operands[1])
+        else:
+            kernel(result, *operands)
+        return result
 
     # Two names for the two types. A function in between would add a tenth to a tiny op's time.
     run: Callable[..., Tensor] = _run  # for a call with one result
