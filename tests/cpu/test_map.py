@@ -211,6 +211,11 @@ def test_sigmoid(monkeypatch, element, has_fast_expm1):
     expected = 1 / (1 + np.exp(-x.astype(np.longdouble)))
     errors = np.abs(numpy_math.sigmoid(x) - expected) / np.spacing(expected.astype(element))
     assert errors.max() <= 4
+    masked = np.where(np.arange(x.size) % 3, x, -np.inf)
+    masked[1] = np.nan
+    with np.errstate(all="ignore"):
+        pieces = [numpy_math.sigmoid(each) for each in np.array_split(masked, 20)]
+        assert_same(numpy_math.sigmoid(masked), np.concatenate(pieces))
 
 
 @pytest.mark.parametrize("name", ["int8", "uint8", "int32", "int64"])
