@@ -11,9 +11,10 @@ from benchmarks.audit.resources import choosing
 from benchmarks.stubbed import stubbed_launches
 from gpu_tensor.backends.cuda.codegen.plan import Launch
 from gpu_tensor.backends.cuda.codegen.source import KERNELS
-from gpu_tensor.nn.functional import scaled_dot_product_attention as attend
+from gpu_tensor.nn import functional
 
 PAGES = Path(__file__).parents[2] / "docs" / "internals" / "kernels"
+SHORT_NAMES = {"gt": gt, "F": functional, "attend": functional.scaled_dot_product_attention}
 DTYPES = {
     "f16": gt.float16,
     "bf16": gt.bfloat16,
@@ -47,7 +48,7 @@ def launches_of(row):
     gt.set_float32_matmul_precision(precision[0].strip('"') if precision else "highest")
     try:
         with stubbed_launches() as log, choosing(candidate):
-            eval(expression, {"gt": gt, "attend": attend, **names})
+            eval(expression, {**SHORT_NAMES, **names})
     finally:
         gt.set_float32_matmul_precision(before)
     return log.launches

@@ -124,7 +124,7 @@ class Problem:
         return thread_groups.on_columns(self.index, self.count, lanes, spacing, threads)
 
     def spacings(self) -> list[int]:
-        """How many neighbouring columns' vectors a warp might take, best first."""
+        """How many neighbouring columns' vectors a warp might take, widest first for DRAM."""
         if self.on_rows:
             return [1]
         vector_bytes = self.width * self.itemsize

@@ -57,6 +57,7 @@ class Matrices(NamedTuple):
 def encoded(
     itemsize: int, sizes: Sequence[int], pitches: Sequence[int], box_rows: int, address: int
 ) -> np.ndarray[Any, Any]:
+    # Through ctypes, because cuda-bindings does not give the driver this alignment.
     space = np.empty(_MAP.itemsize + _MAP_ALIGNMENT, np.uint8)
     aligned = np.frombuffer(space, _MAP, 1, -space.ctypes.data % _MAP_ALIGNMENT)
     # The driver needs a current context, which a new thread has only after its first launch.

@@ -175,7 +175,10 @@ def _plan_bf16x3(is_pingpong: bool, problem: Problem) -> list[Launch]:
 
 
 _HALVES = (
-    *(Half(256, 4, 2), Half(256, 3, 4), Half(192, 4, 3), Half(128, 6, 2)),
+    Half(256, 4, 2),  # the least L2 traffic without clusters
+    Half(256, 3, 4),  # for a short K: a whole tile can be on its way out
+    Half(192, 4, 3),  # fills the last wave where 256 columns would not
+    Half(128, 6, 2),  # for small or narrow results
     *(Half(256, 4, 2, cluster=2), Half(192, 4, 3, cluster=2), Half(128, 6, 2, cluster=2)),
 )
 

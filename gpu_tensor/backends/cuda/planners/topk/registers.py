@@ -13,8 +13,8 @@ from gpu_tensor.backends.cuda.planners.topk.problem import Problem
 
 THREADS = 128
 RESIDENT_BLOCKS = 4  # left to itself, the compiler spills to fit more
-LARGEST_K_BY_ENTRY_BYTES = {4: 16, 8: 16, 16: 8}
-MOST_ROW_BYTES = 16 * 1024
+LARGEST_K_BY_ENTRY_BYTES = {4: 16, 8: 16, 16: 8}  # a lane holds two lists of k entries
+MOST_ROW_BYTES = 16 * 1024  # past this, reducing segments first takes fewer instructions a byte
 WIDEST_UNPACKED_SEGMENT = 4  # each element takes a register
 SEGMENTS_PER_LANE = 8  # with fewer, merging the lanes costs more than reading
 FEWEST_LANES = 4  # so that a thread group reads 64 bytes at a time
