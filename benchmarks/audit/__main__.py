@@ -1,8 +1,10 @@
-"""`python -m benchmarks.audit` prints docs/internals/audit.md, and its progress on stderr."""
+"""`python -m benchmarks.audit` writes docs/internals/audit.md and the tables behind it."""
 
 import argparse
 import sys
+from itertools import chain
 
+from benchmarks import results
 from benchmarks.audit import findings
 from benchmarks.audit.resources import H100, OTHER_CARDS
 from benchmarks.families import FAMILIES
@@ -14,22 +16,48 @@ from tests import simulator
 AUDITED = [key for key, family in FAMILIES.items() if family.gpu_target and not family.workload]
 HOPPER_FAMILIES = "ABC"
 HOPPER_FLOAT32, HOPPER_16_BIT = "hopper_bf16x3", "hopper_128x256_4_stages"
+PAGE_PATH = results.ROOT / "docs" / "internals" / "audit.md"
+TABLES_PATH = results.COMMITTED / "audit.md"
 
 PAGE = """\
 # Audit
 
-**Static evidence, not speed.** No GPU ran any of this. `make audit` prints this page, from the
-planners, from {compiler}'s machine code and from the [simulator](simulator.md).
-A "(tuned)" row is the Hopper kernel, which runs only where `python -m gpu_tensor tune` picks it.
+**Static evidence, not speed.** No GPU ran any of this. `make audit` examines each
+[benchmark](benchmarks.md) case that has a GPU target. It writes this page and
+[each case's tables](../../benchmarks/results/audit.md). With `ARGS="--family D E"` it prints them
+for those families instead.
 
-## Misses
+## Method
 
-The aims are no spills, a full card, scratch within 5% of the inputs or 32 MB, traffic within 1.1x
-of the least, 90% sector use except in a gather's reads, and under 0.05 bank conflicts a request.
-A tiled product should fill 75% of the card. Spills, fill and scratch are also checked on an A100,
-an L4 and a T4.
+Each case is planned at full size for an H100, an A100, an L4 and a T4. Registers and spills come
+from {compiler}'s machine code. Memory traffic is counted for the H100 alone, by running
+NVRTC's PTX in the [simulator](simulator.md) on a smaller shape that takes the same kernels. Large
+products are also examined with the Hopper kernels, as "(tuned)".
+
+Each case should have:
+
+- No spills.
+- A block for nearly every multiprocessor, unless the case is small. A tiled product should fill
+  75% of the card.
+- Scratch memory within 5% of the inputs, or 32 MB.
+- Traffic within 1.1x of the least possible, behind a perfect cache.
+- Use of 90% of the 32-byte sectors that it requests, except in a gather's reads.
+- Under 0.05 bank conflicts for each request to shared memory.
+
+## Findings
+
+Of {cases} cases, {sound} meet every aim. The most traffic of any is {moved} the least possible.
+These findings are open. One that holds for an H100 is not repeated for the other cards.
 
 {misses}
+"""
+
+TABLES = """\
+# The audit's tables
+
+**Static evidence, not speed.** `make audit` writes this file, with {compiler}.
+[The audit](../../docs/internals/audit.md) gives its method and findings. A "(tuned)" row is the
+Hopper kernel, which runs only where `python -m gpu_tensor tune` picks it.
 
 ## Plans at full size, for an H100
 
@@ -61,7 +89,8 @@ shape allows. The counts are of NVRTC's PTX.
 - Sector use: the share of those sectors that the request wanted.
 - Conflicts: extra passes over the shared memory banks, for each request.
 
-{traffic}"""
+{traffic}
+"""
 
 
 def plans_table(found):
@@ -122,15 +151,31 @@ def examine_all(keys):
     return list(filter(None, in_full)), plans
 
 
+def open_findings(in_full, plans):
+    """The misses of each finding that has any, but for those that its case has already shown."""
+    found, seen = {}, set()
+    for finding in chain(in_full, *plans):
+        misses = [miss for miss in finding.misses() if (finding.case.name, miss) not in seen]
+        seen.update((finding.case.name, miss) for miss in misses)
+        if misses:
+            found[finding.case.name, finding.name] = "; ".join(misses)
+    return found
+
+
 def page(in_full, plans):
-    known = {each.case.name for each in in_full}
-    found = [*in_full]
-    for on_h100, *on_others in plans:
-        found += on_others if on_h100.case.name in known else [on_h100, *on_others]
-    misses = [f"- {each.name}: {'; '.join(each.misses())}." for each in found if any(each.misses())]
+    found = open_findings(in_full, plans)
     return PAGE.format(
         compiler=nvrtc.release(),
-        misses="\n".join(misses) or "None.",
+        cases=len(plans),
+        sound=len(plans) - len({case for case, _ in found}),
+        moved=times(max((each.traffic.moved for each in in_full if each.traffic), default=None)),
+        misses="\n".join(f"- {name}: {text}." for (_, name), text in found.items()) or "None.",
+    )
+
+
+def tables(in_full, plans):
+    return TABLES.format(
+        compiler=nvrtc.release(),
         plans=plans_table(in_full),
         cards=cards_table(plans),
         traffic=traffic_table(in_full),
@@ -139,10 +184,16 @@ def page(in_full, plans):
 
 def main(arguments=None):
     parser = argparse.ArgumentParser(prog="python -m benchmarks.audit", description=__doc__)
-    parser.add_argument("--family", nargs="+", choices=AUDITED, default=AUDITED)
+    parser.add_argument("--family", nargs="+", choices=AUDITED, help="print these; write no file")
     families = parser.parse_args(arguments).family
     simulator.install()
-    print(page(*examine_all(families)))
+    found = examine_all(families or AUDITED)
+    if families:
+        print(page(*found), tables(*found), sep="\n")
+    else:
+        PAGE_PATH.write_text(page(*found), "utf-8")
+        TABLES_PATH.write_text(tables(*found), "utf-8")
+        print(f"Wrote {PAGE_PATH} and {TABLES_PATH}.")
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ from unittest.mock import patch
 
 import pytest
 
+from benchmarks.audit import __main__ as audit
 from benchmarks.audit import findings, resources, traffic
 from benchmarks.audit.__main__ import cards_table, main
 from benchmarks.case import Case
@@ -44,6 +45,9 @@ def test_a_tiling_that_leaves_a_card_half_idle_misses_the_aims():
     assert found.name == "mid-1024-float16 on the L4"
     assert list(found.misses()) == ["its 32 blocks fill 55% of the card"]
     assert "f16_128x256x32, 32, 0.6, 55%" in cards_table([[found] * 4])
+    page = audit.page([], [[found, found._replace(name="the same on another card")]])
+    assert "Of 1 cases, 0 meet every aim" in page
+    assert page.endswith("\n\n- mid-1024-float16 on the L4: its 32 blocks fill 55% of the card.\n")
 
 
 def test_a_convolution_is_a_tiled_product_after_its_packing():
@@ -101,3 +105,15 @@ def test_the_page_of_one_family(capsys):
     assert "Static evidence, not speed" in page
     assert {"gather_rows_16bit", "16", "B"} <= set(plan)
     assert "100%" in traffic
+
+
+def test_only_a_whole_audit_is_written(tmp_path, monkeypatch):
+    page, tables = tmp_path / "page.md", tmp_path / "tables.md"
+    monkeypatch.setattr(audit, "PAGE_PATH", page)
+    monkeypatch.setattr(audit, "TABLES_PATH", tables)
+    monkeypatch.setattr(audit, "examine_all", lambda keys: ([], []))
+    main(["--family", "M"])
+    assert list(tmp_path.iterdir()) == []
+    main([])
+    assert "## Findings" in page.read_text()
+    assert "## Traffic in the simulator" in tables.read_text()
