@@ -259,7 +259,7 @@ def test_a_profile_shows_what_was_fused(device):
     assert (row.op, row.nbytes) == ("sub+square+sum", (70 * 64 + 40 * 30) * 4)
 
 
-@pytest.mark.parametrize("name", ["maps", "dots", "softmax", "layer norm", "RMS norm"])
+@pytest.mark.parametrize("name", ["maps", "dots", "softmax in place", "layer norm", "RMS norm"])
 def test_kernels_do_not_cut_the_enlarged_blocks_of_a_large_group(monkeypatch, name):
     for module in blocks, fused:
         monkeypatch.setattr(module, "BLOCK", 128)
