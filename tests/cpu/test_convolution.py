@@ -7,7 +7,7 @@ import pytest
 
 import gpu_tensor as gt
 from gpu_tensor.backends.cpu import matmul, threads
-from gpu_tensor.backends.cpu.convolution import forward, transposed, windows
+from gpu_tensor.backends.cpu.convolution import depthwise, forward, transposed, windows
 from gpu_tensor.core.primitives import Convolution
 from tests.cpu.drawing import (
     EPSILON,
@@ -78,6 +78,27 @@ def channels_last(array):
     return np.moveaxis(np.moveaxis(array, 1, -1).copy(), -1, 1)
 
 
+def check_problem(rng, source, filters, shape, fields, last=0.2):
+    """`last` is the chance that an operand has its channels last."""
+    name = pick(rng, [*FLOATS, "float32", "int64", "int8"])
+    x = draw_values(rng, source, name, special=rng.random() < 0.3)
+    x, weight, bias = (
+        channels_last(each) if each.ndim > 1 and rng.random() < last else laid_out(rng, each)
+        for each in (x, draw_values(rng, filters, name), draw_values(rng, shape[1:2], name))
+    )
+    operands = [x, weight, bias][: pick(rng, [2, 3])]
+    term = wide(bias).reshape(-1, *[1] * (x.ndim - 2)) * (len(operands) == 3)
+    with np.errstate(all="ignore"):
+        expected = by_definition(wide(x), wide(weight), shape, *fields) + term
+        scale = by_definition(abs(wide(x)), abs(wide(weight)), shape, *fields) + abs(term)
+    result = (channels_last if rng.random() < 1.5 * last else np.asarray)(blank(shape, name))
+    (got,) = run(Convolution, [result], operands, *fields)
+    if name in EPSILON:
+        assert_rounded(got, expected, 8, scale)
+    else:
+        assert_same(got, expected)
+
+
 @pytest.mark.parametrize("is_transposed", [False, True])
 def test_drawn_convolutions(either_blocks, monkeypatch, request, is_transposed):
     is_small = "small" in request.node.name
@@ -89,24 +110,41 @@ def test_drawn_convolutions(either_blocks, monkeypatch, request, is_transposed):
     monkeypatch.setattr(matmul, "TASK_NANOSECONDS", 2000)
     rng = np.random.default_rng([is_small, is_transposed])
     for _ in range(250):
-        *shapes, shape, fields = draw_problem(rng, is_transposed)
-        name = pick(rng, [*FLOATS, "float32", "int64", "int8"])
-        x = draw_values(rng, shapes[0], name, special=rng.random() < 0.3)
-        x, weight, bias = (
-            channels_last(each) if each.ndim > 1 and rng.random() < 0.2 else laid_out(rng, each)
-            for each in (x, draw_values(rng, shapes[1], name), draw_values(rng, shape[1:2], name))
-        )
-        operands = [x, weight, bias][: pick(rng, [2, 3])]
-        term = wide(bias).reshape(-1, *[1] * (x.ndim - 2)) * (len(operands) == 3)
-        with np.errstate(all="ignore"):
-            expected = by_definition(wide(x), wide(weight), shape, *fields) + term
-            scale = by_definition(abs(wide(x)), abs(wide(weight)), shape, *fields) + abs(term)
-        result = pick(rng, [np.asarray, np.asarray, channels_last])(blank(shape, name))
-        (got,) = run(Convolution, [result], operands, *fields)
-        if name in EPSILON:
-            assert_rounded(got, expected, 8, scale)
-        else:
-            assert_same(got, expected)
+        check_problem(rng, *draw_problem(rng, is_transposed))
+
+
+def draw_depthwise(rng):
+    """With sizes on both sides of the thresholds of the depthwise forms."""
+    while True:
+        rank, count, channels = pick(rng, [1, 2, 2]), pick(rng, [1, 3]), pick(rng, [1, 3, 9, 65])
+        taps, padding = rng.choice([1, 2, 3, 3, 5, 6, 20], rank), rng.choice([0, 1, 2, 9], rank)
+        stride, dilation = rng.choice([1, 1, 1, 1, 1, 2, 2, 3, 4], (2, rank))
+        positions = rng.choice([1, 3, 6, 13, 40] if rank == 2 else [15, 16, 90, 255, 700], rank)
+        sizes = (positions - 1) * stride + (taps - 1) * dilation + 1 - 2 * padding
+        sizes += rng.integers(-1, stride)
+        if min(sizes) > 0 and count * channels * positions.prod() * taps.prod() < 200_000:
+            shapes = (count, channels, *sizes), (channels, 1, *taps), (count, channels, *positions)
+            return *shapes, (
+                *[tuple(x.tolist()) for x in (stride, padding, dilation)],
+                channels,
+                False,
+            )
+
+
+def test_drawn_depthwise_convolutions(either_blocks, monkeypatch, request):
+    monkeypatch.setattr(matmul, "TASK_NANOSECONDS", 2000)
+    forms, choose = set(), depthwise._form
+
+    def form(work):
+        chosen = choose(work)
+        forms.add(chosen and chosen[0])
+        return chosen
+
+    monkeypatch.setattr(depthwise, "_form", form)
+    rng = np.random.default_rng(["small" in request.node.name])
+    for _ in range(300):
+        check_problem(rng, *draw_depthwise(rng), last=0.5)
+    assert len(forms) == 4
 
 
 LAYERS = {
@@ -115,6 +153,11 @@ LAYERS = {
     "strided": lambda x: F.conv2d(x, x.new_ones(40, 32, 3, 3), stride=2),
     "dilated": lambda x: F.conv2d(x, x.new_ones(8, 32, 3, 3), dilation=10**5, padding=10**5),
     "depthwise": lambda x: F.conv2d(x, x.new_ones(32, 1, 7, 7), padding=3, groups=32),
+    "depthwise, channels last": lambda x: F.conv2d(
+        x.view(-1, *x.shape[2:], 32).permute(0, 3, 1, 2), x.new_ones(32, 1, 3, 3), groups=32
+    ),
+    "depthwise, strided": lambda x: F.conv2d(x, x.new_ones(32, 1, 3, 3), stride=2, groups=32),
+    "depthwise 1-d": lambda x: F.conv1d(x.flatten(2), x.new_ones(32, 1, 31), groups=32),
     "1-d": lambda x: F.conv1d(x.flatten(2), x.new_ones(8, 32, 11)),
     "transposed": lambda x: F.conv_transpose2d(x, x.new_ones(32, 8, 3, 3), stride=2),
     "long": lambda x: F.conv_transpose1d(

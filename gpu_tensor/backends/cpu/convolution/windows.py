@@ -82,7 +82,7 @@ def _unfold_by_taps(columns: Array, images: Array, windows: Sequence[Window]) ->
         columns[(slice(None), slice(None), *tap, slice(None), *inside)] = images[(..., *read)]
 
 
-def _deinterleaved(rows: Array, stride: int) -> Array:
+def deinterleaved(rows: Array, stride: int) -> Array:
     """The phases rows[..., r::stride] of contiguous rows, whose length `stride` divides."""
     flat, phases = rows.reshape(-1), np.empty((stride, rows.size // stride), rows.dtype)
     if stride == 2 and rows.itemsize == 4:
@@ -100,7 +100,7 @@ def _unfold_by_phases(columns: Array, images: Array, windows: Sequence[Window]) 
     *outer, last = windows
     stride = last.stride
     spans = [*[each.span for each in outer], -(-last.span // stride) * stride]
-    phases = _deinterleaved(_padded(images, windows, spans, columns.dtype), stride)
+    phases = deinterleaved(_padded(images, windows, spans, columns.dtype), stride)
     for remainder, phase in enumerate(phases):
         target = columns[(slice(None),) * (1 + len(windows)) + (slice(remainder, None, stride),)]
         within = Window(last.positions, len(range(remainder, last.taps, stride)), 0, 1, 1)
