@@ -92,6 +92,7 @@ def _form(work: Convolution) -> tuple[Sums, list[int]] | None:
 
     # Blocks have whole rows, and the padding of a small image is much of its memory.
     height, width = positions[0] + taps[0] * work.dilation[0], positions[1] + reach
+    order: tuple[int, ...]
     is_summed = source.strides[1] == result.strides[1] == 1 and prod(taps) <= _MOST_SUMMED_TAPS
     if is_summed and channels * (width if work.stride[1] == 1 else 1) >= _LEAST_SUMMED_ROW:
         sums_of, order, copies = _pixel_sums, (2, 0), spread + 1

@@ -5,6 +5,8 @@ The first spatial axis is then left folded: its taps become further rows of the 
 products are shifted and added. A 3x3 filter copies each element 3 times in place of 9.
 """
 
+from collections.abc import Callable
+from functools import lru_cache
 from math import prod
 from typing import Any
 
@@ -15,15 +17,16 @@ from gpu_tensor.backends.cpu.blocks import Array, Block, Grid
 from gpu_tensor.backends.cpu.casts import converted, store
 from gpu_tensor.backends.cpu.convolution import problem
 from gpu_tensor.backends.cpu.convolution.problem import GROUP, IMAGE, OUTPUT, SPATIAL, even_piece
-from gpu_tensor.backends.cpu.convolution.windows import Window, unfolded
+from gpu_tensor.backends.cpu.convolution.windows import Window, unfolder
 from gpu_tensor.base import Tensor
 from gpu_tensor.core.primitives import Convolution, Kernel
-from gpu_tensor.layout import Axis
+from gpu_tensor.layout import Axis, Ints
 
 INPUT = -1  # a block's last axis: the channels that it sums over
 
 _LEAST_COLUMNS = 512  # BLAS packs the filters again for each block, which shows below this
 _FEW_OUTPUTS = 32
+_KEPT_BLOCKS = 16  # whose windows are worked out once
 
 
 def prepare(work: Convolution) -> Kernel:
@@ -37,20 +40,29 @@ def prepare(work: Convolution) -> Kernel:
     grid = Grid(axes, sizes, [len(axes) - 1])
     are_taps_first = weight.shape[1] > 1 and weight.strides[1] < weight.strides[-1] and shifts == 1
     is_direct = element.widened is element and element.is_inexact and grid.depth == 1
-    is_direct = is_direct and sizes[IMAGE] == 1 and (shifts == 1 or work.result.is_contiguous)
+    # BLAS can write several images where they belong only by a call for each.
+    is_by_image = sizes[IMAGE] > 1 and prod(sizes[SPATIAL:INPUT]) >= _LEAST_COLUMNS and shifts == 1
+    is_direct = is_direct and (sizes[IMAGE] == 1 or is_by_image)
+    is_direct = is_direct and (shifts == 1 or work.result.is_contiguous)
     geometry = list(zip(taps, work.padding, work.stride, work.dilation, strict=True))
+
+    @lru_cache(_KEPT_BLOCKS)
+    def unfolder_of(shape: Ints, *cuts: tuple[int, int]) -> Callable[[Array], Array]:
+        windows = [
+            Window(stop - start, count, start * stride - padding, stride, dilation)
+            for (start, stop), (count, padding, stride, dilation) in zip(
+                cuts, geometry, strict=True
+            )
+        ]
+        if shifts > 1:
+            windows[0] = Window(windows[0].span, 1, windows[0].start, 1, 1)
+        return unfolder(shape, windows, wide, are_taps_first)
 
     def columns_of(images: Array, positions: Block) -> Array:
         if is_in_place:
             images = converted(images[(slice(None),) * SPATIAL + positions], wide)
             return images.reshape(*images.shape[:2], -1)
-        windows = [
-            Window(cut.stop - cut.start, count, cut.start * stride - padding, stride, dilation)
-            for cut, (count, padding, stride, dilation) in zip(positions, geometry, strict=True)
-        ]
-        if shifts > 1:
-            windows[0] = Window(windows[0].span, 1, windows[0].start, 1, 1)
-        return unfolded(images, windows, wide, are_taps_first)
+        return unfolder_of(images.shape, *[(cut.start, cut.stop) for cut in positions])(images)
 
     def rows_of(filters: Array) -> Array:
         if shifts > 1:
@@ -73,6 +85,10 @@ def prepare(work: Convolution) -> Kernel:
                 shifted = _shifted(multiply(rows, columns, None), out.shape, work.dilation[0])
                 rows, columns = np.ones((1, shifts), wide), shifted
                 target = out.reshape(*shifted.shape[:-2], 1, -1) if is_direct else None
+            elif is_direct and is_by_image:
+                columns = columns.reshape(*columns.shape[:2], out.shape[IMAGE], -1).swapaxes(1, 2)
+                multiply(rows[:, None], columns, out.reshape(*out.shape[:3], -1).swapaxes(1, 2))
+                return out
             else:
                 target = out.reshape(*out.shape[:2], -1) if is_direct else None
             sums = multiply(rows, columns, target).reshape(out.shape)
@@ -131,17 +147,16 @@ def _block_and_shifts(work: Convolution, axes: list[Axis], tasks: int) -> tuple[
 def _block(axes: list[Axis], taps: int, shifts: int, tasks: int) -> list[int]:
     """A block's sizes. Its positions are one run of the result's, so that BLAS can write there."""
     whole = [axis.size for axis in axes]
-    largest = blocks.STREAMED * blocks.BLOCK
+    budget = blocks.STREAMED * blocks.BLOCK  # less keeps threads waiting for the interpreter's lock
     sizes = [1] * len(axes)
-    outputs = sizes[OUTPUT] = even_piece(whole[OUTPUT], largest // _LEAST_COLUMNS)
+    outputs = sizes[OUTPUT] = even_piece(whole[OUTPUT], budget // _LEAST_COLUMNS)
     per_column = max(whole[INPUT] * taps, outputs * shifts)
-    budget = 2 * blocks.BLOCK  # smaller blocks keep threads waiting for the interpreter's lock
-    columns = max(budget // per_column, min(_LEAST_COLUMNS, largest // taps), 1)
+    columns = max(budget // per_column, min(_LEAST_COLUMNS, budget // taps), 1)
     sizes[IMAGE:INPUT] = blocks.fit(axes[IMAGE:INPUT], columns)
     if prod(sizes[SPATIAL:INPUT]) >= _LEAST_COLUMNS and whole[GROUP] > 1:
         sizes[IMAGE] = 1  # a block of several images is stored by a copy, unlike one of groups
     columns = prod(sizes[IMAGE:INPUT])
-    sizes[INPUT] = even_piece(whole[INPUT], largest // (taps * max(columns, outputs * shifts)))
+    sizes[INPUT] = even_piece(whole[INPUT], budget // (taps * max(columns, outputs * shifts)))
     sizes[GROUP] = even_piece(whole[GROUP], budget // (per_column * max(columns, outputs)))
 
     while problem.block_count(axes, sizes) < tasks:

@@ -17,7 +17,7 @@ from gpu_tensor.backends.cpu.blocks import Array, Block, Grid
 from gpu_tensor.backends.cpu.casts import converted, store
 from gpu_tensor.backends.cpu.convolution import problem
 from gpu_tensor.backends.cpu.convolution.problem import GROUP, IMAGE, OUTPUT, SPATIAL, even_piece
-from gpu_tensor.backends.cpu.convolution.windows import Window, folded, overlap, unfolded
+from gpu_tensor.backends.cpu.convolution.windows import Window, folded, overlap, unfolder
 from gpu_tensor.base import Tensor
 from gpu_tensor.core.primitives import Convolution, Kernel
 from gpu_tensor.layout import Axis
@@ -136,7 +136,8 @@ def _subpixel_sums(work: Convolution, images: Array, filters: Array, cuts: Block
     rows = np.flip(converted(filters, wide).reshape(groups, inputs, outputs, *pairs), tuple(backs))
     rows = rows.transpose(0, 2, *places, 1, *backs).copy()
     rows = rows.reshape(groups, outputs * prod(strides), -1)
-    phases = problem.multiplier(work.result.dtype)(rows, unfolded(images, windows, wide), None)
+    columns = unfolder(images.shape, windows, wide)(images)
+    phases = problem.multiplier(work.result.dtype)(rows, columns, None)
 
     count, positions = images.shape[IMAGE], [each.positions for each in windows]
     phases = phases.reshape(groups, outputs, *strides, count, *positions)

@@ -3,7 +3,8 @@
 Images are (groups, channels, N, *sizes), and columns (groups, channels, *taps, N, *positions).
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import product
 from math import prod
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ import numpy as np
 
 from gpu_tensor.backends.cpu.blocks import Array
 from gpu_tensor.backends.cpu.casts import converted
+from gpu_tensor.layout import Ints, dense_strides
 
 _MOST_PHASES = 4  # each takes a NumPy call
 _LONG_RUN = 16  # this many adjacent taps make an inner loop worth having
@@ -47,27 +49,20 @@ def copy_rows(target: Array, source: Array) -> None:
     target[...] = source
 
 
-def _windows_of(images: Array, windows: Sequence[Window]) -> Array:
-    """Contiguous images that begin with their windows, as a view in the shape of columns."""
-    shape, strides = [*images.shape[:2]], [*images.strides[:2]]
-    pairs = list(zip(windows, images.strides[3:], strict=True))
-    shape += [each.taps for each in windows] + [images.shape[2]]
-    shape += [each.positions for each in windows]
-    strides += [each.dilation * step for each, step in pairs] + [images.strides[2]]
-    strides += [each.stride * step for each, step in pairs]
-    return np.ndarray(shape, images.dtype, images, 0, strides)
-
-
-def _padded(
-    images: Array, windows: Sequence[Window], spans: Sequence[int], wide: np.dtype[Any]
-) -> Array:
-    pairs = zip(windows, images.shape[3:], strict=True)
-    inside, read = zip(*[overlap(w.start, w.span, size) for w, size in pairs], strict=True)
-    padded = np.zeros((*images.shape[:3], *spans), wide)
-    source = images[(..., *read)]
-    if source.size:
-        copy_rows(padded[(..., *inside)], converted(source, wide))
-    return padded
+def _view_of_windows(shape: Ints, windows: Sequence[Window], itemsize: int) -> tuple[Ints, Ints]:
+    """The shape of columns, and their strides in contiguous images that begin with the windows."""
+    group, channel, image, *steps = [step * itemsize for step in dense_strides(shape)]
+    pairs = list(zip(windows, steps, strict=True))
+    return (
+        (*shape[:2], *[w.taps for w in windows], shape[2], *[w.positions for w in windows]),
+        (
+            group,
+            channel,
+            *[w.dilation * x for w, x in pairs],
+            image,
+            *[w.stride * x for w, x in pairs],
+        ),
+    )
 
 
 def _unfold_by_taps(columns: Array, images: Array, windows: Sequence[Window]) -> None:
@@ -95,40 +90,60 @@ def deinterleaved(rows: Array, stride: int) -> Array:
     return phases.reshape(stride, *rows.shape[:-1], -1)
 
 
-def _unfold_by_phases(columns: Array, images: Array, windows: Sequence[Window]) -> None:
-    """Sorts each row's elements by their remainder modulo the stride, so that taps copy runs."""
+def _unfold_by_runs(
+    shape: Ints, windows: Sequence[Window], wide: np.dtype[Any]
+) -> Callable[[Array, Array], None]:
+    """Pads the images. A stride then sorts each row into its phases, so that taps copy runs."""
     *outer, last = windows
-    stride = last.stride
-    spans = [*[each.span for each in outer], -(-last.span // stride) * stride]
-    phases = deinterleaved(_padded(images, windows, spans, columns.dtype), stride)
-    for remainder, phase in enumerate(phases):
-        target = columns[(slice(None),) * (1 + len(windows)) + (slice(remainder, None, stride),)]
-        within = Window(last.positions, len(range(remainder, last.taps, stride)), 0, 1, 1)
-        copy_rows(target, _windows_of(phase, [*outer, within]))
+    is_phased = 1 < last.stride < min(last.taps, _MOST_PHASES + 1) and last.dilation == 1
+    count, spans = last.stride if is_phased else 1, [each.span for each in outer]
+    phase_shape = (*shape[:3], *spans, -(-last.span // count))
+    padded_shape = (*phase_shape[:-1], phase_shape[-1] * count)
+    starts = [each.start for each in windows]
+    inside, read = zip(*map(overlap, starts, padded_shape[3:], shape[3:]), strict=True)
+    copies = []
+    for first in range(count):
+        taps = slice(first, None, count)
+        within = last._replace(taps=len(range(last.taps)[taps]), stride=last.stride // count)
+        view = _view_of_windows(phase_shape, [*outer, within], wide.itemsize)
+        copies.append(((slice(None),) * (1 + len(windows)) + (taps,), *view))
+
+    def unfold(columns: Array, images: Array) -> None:
+        padded, source = np.zeros(padded_shape, wide), images[(..., *read)]
+        if source.size:
+            copy_rows(padded[(..., *inside)], converted(source, wide))
+        phases = deinterleaved(padded, count) if is_phased else [padded]
+        for phase, (taps, sizes, strides) in zip(phases, copies, strict=True):
+            copy_rows(columns[taps], np.ndarray(sizes, wide, phase, 0, strides))
+
+    return unfold
 
 
-def unfolded(
-    images: Array, windows: Sequence[Window], wide: np.dtype[Any], are_taps_first: bool = False
-) -> Array:
-    """(groups, channels x taps, N x positions), or with taps x channels. Padding reads as 0."""
-    groups, channels, count = images.shape[:3]
+def unfolder(
+    shape: Ints, windows: Sequence[Window], wide: np.dtype[Any], are_taps_first: bool = False
+) -> Callable[[Array], Array]:
+    """A function from images of this shape to (groups, channels x taps, N x positions).
+
+    The rows may instead be taps x channels. Padding reads as 0.
+    """
+    groups, channels, count = shape[:3]
     taps, positions = [each.taps for each in windows], [each.positions for each in windows]
-    spans, last = [each.span for each in windows], windows[-1]
-    is_sparse = prod(spans) > prod(taps) * prod(positions)
-    element = images.dtype if is_sparse else wide
-    matrices = np.empty((groups, channels * prod(taps), count * prod(positions)), element)
+    is_sparse = prod([each.span for each in windows]) > prod(taps) * prod(positions)
+    by_taps = partial(_unfold_by_taps, windows=windows)
+    fill = by_taps if is_sparse else _unfold_by_runs(shape, windows, wide)
+    matrices = groups, channels * prod(taps), count * prod(positions)
+    rows, order = [channels, *taps], list(range(3 + 2 * len(taps)))
     if are_taps_first:
-        columns = matrices.reshape(groups, *taps, channels, count, *positions)
-        columns = np.moveaxis(columns, 1 + len(taps), 1)
-    else:
-        columns = matrices.reshape(groups, channels, *taps, count, *positions)
-    if is_sparse:
-        _unfold_by_taps(columns, images, windows)
-    elif 1 < last.stride < min(last.taps, _MOST_PHASES + 1) and last.dilation == 1:
-        _unfold_by_phases(columns, images, windows)
-    else:
-        copy_rows(columns, _windows_of(_padded(images, windows, spans, wide), windows))
-    return converted(matrices, wide)
+        rows.append(rows.pop(0))
+        order.insert(1, order.pop(1 + len(taps)))
+    stored = groups, *rows, count, *positions
+
+    def unfold(images: Array) -> Array:
+        columns = np.empty(stored, images.dtype if is_sparse else wide)
+        fill(columns.transpose(order), images)
+        return converted(columns.reshape(matrices), wide)
+
+    return unfold
 
 
 def folded(columns: Array, windows: Sequence[Window]) -> Array:
@@ -136,7 +151,8 @@ def folded(columns: Array, windows: Sequence[Window]) -> Array:
     *outer, last = windows
     shape = (*columns.shape[:2], columns.shape[2 + len(windows)], *[each.span for each in windows])
     images = np.zeros(shape, columns.dtype)
-    targets = _windows_of(images, windows)
+    sizes, strides = _view_of_windows(shape, windows, images.itemsize)
+    targets = np.ndarray(sizes, images.dtype, images, 0, strides)
     # Adjacent taps meet different elements, up to a stride of them.
     run = last.stride if last.stride >= _LONG_RUN and last.dilation == 1 else 1
     runs = [slice(tap, tap + run) for tap in range(0, last.taps, run)]
