@@ -21,6 +21,7 @@ _FLOAT64 = np.dtype(np.float64)
 _SHALLOW = 16  # with so few coordinates many pairs cancel, and a product in float64 costs little
 _WORTH_A_SAMPLE = 1 << 23  # multiplications
 _WIDE_SHARE = 2.0**-23  # as LEAST_SHARE, for float32 points multiplied in float64
+_NEAR = 64  # a centre is near if its square times this share is under the variance
 
 
 def prepare(work: Distances) -> Kernel:
@@ -32,12 +33,14 @@ def prepare(work: Distances) -> Kernel:
         if batch:
             a, b = (np.broadcast_to(x, (*batch, *x.shape[-2:])) for x in (a, b))
         widens = a.dtype != _FLOAT64 and (depth <= _SHALLOW or (is_large and _cancels(work, a, b)))
+        element = _FLOAT64 if widens else a.dtype
+        is_cut = any(axis != len(batch) for axis, _, _ in grid.cuts)
+        every_b = None if is_cut else _Targets(work, b, element)
 
         def visit(block: Block) -> None:
             tile, left, right = out[block], a[block[:-1]], b[(*block[:-2], block[-1])]
-            centre: Any = np.mean(right, -2, _FLOAT64 if widens else None, keepdims=True)
-            centre[~np.isfinite(centre)] = 0
-            if (pending := _by_product(work, tile, left, right, centre)) is not None:
+            pending = (every_b or _Targets(work, right, element)).measure(tile, left)
+            if pending is not None:
                 _recompute(work, tile, pending, left, right)
 
         grid.each(visit)
@@ -47,7 +50,7 @@ def prepare(work: Distances) -> Kernel:
 
 def _tile(shape: layout.Ints, depth: int) -> list[int]:
     """Halved until it fits the cache and each core has one. Deep points need large products."""
-    sizes, most = list(shape), blocks.BLOCK * (1 if depth <= 4 * _SHALLOW else blocks.STREAMED)
+    sizes, most = list(shape), blocks.BLOCK * (2 if depth <= 4 * _SHALLOW else blocks.STREAMED)
     while True:
         *batch, m, n = sizes
         footprint = prod(batch) * (m * n + (m + n) * min(depth, 256) // 2)
@@ -62,39 +65,66 @@ def _cancels(work: Distances, a: Array, b: Array) -> bool:
     """Whether so many pairs of a sample cancel that a product in float64 is the quicker way."""
     first = (0,) * (a.ndim - 2)
     a, b = a[first][:: -(-a.shape[-2] // 16)], b[first][:: -(-b.shape[-2] // 96)]
-    pending = _by_product(work, np.empty((len(a), len(b)), a.dtype), a, b, b.mean(0))
+    pending = _Targets(work, b, a.dtype).measure(np.empty((len(a), len(b)), a.dtype), a)
     return pending is not None and 64 * int(np.count_nonzero(pending)) > pending.size
 
 
-def _extended(points: Array, centre: Array, place: int) -> tuple[Array, Array]:
+def _extended(points: Array, element: np.dtype[Any], centre: Array | None, place: int) -> Array:
     """Points around the centre with two more coordinates: 1, and at `place` the squared length."""
-    *others, depth = points.shape
-    extended = np.empty((*others, depth + 2), centre.dtype)
-    np.subtract(points, centre, out=extended[..., :depth])
+    depth = points.shape[-1]
+    extended = np.empty((*points.shape[:-1], depth + 2), element)
+    if centre is None:
+        extended[..., :depth] = points
+    else:
+        np.subtract(points, centre, out=extended[..., :depth])
     rows = extended.reshape(-1, depth + 2)
-    squares = lines.total(rows[:, :depth, None], squared=True).reshape(others)
-    extended[..., -3 - place] = 1
-    extended[..., place] = squares
-    return extended, squares
+    rows[:, place] = lines.total(rows[:, :depth, None], squared=True).ravel()
+    rows[:, -3 - place] = 1
+    return extended
 
 
-def _by_product(work: Distances, out: Array, a: Array, b: Array, centre: Array) -> Array | None:
-    """Writes distances, computed in the centre's dtype, and marks any that cannot be trusted."""
-    (left, a_squares), (right, b_squares) = _extended(a, centre, -2), _extended(b, centre, -1)
-    (left if left.size < right.size else right)[..., :-2] *= -2
-    is_wide = centre.dtype != out.dtype
-    squares = products.floats(left, right.mT, None if is_wide else out)
-    if is_wide:
-        out[...] = squares
-    share, largest = _WIDE_SHARE if is_wide else work.LEAST_SHARE, a_squares.max() + b_squares.max()
-    pending = None
-    is_in_range = largest < np.finfo(out.dtype).max / 4
-    if not (is_in_range and out.min() > share * largest + work.least_square):
-        least = (share * a_squares + work.least_square).astype(out.dtype)[..., None]
-        least = least + (share * b_squares).astype(out.dtype)[..., None, :]
-        pending = ~((out > least) & (out < np.inf))
-    np.sqrt(out, out=out)
-    return pending
+def _far_centre(extended: Array, share: float) -> Array | None:
+    """The points' mean; None if it is so near the origin that moving it there would gain little."""
+    count = extended.shape[-2]
+    means = np.full((1, count), 1 / count, extended.dtype) @ extended
+    centre = means[..., :-2]
+    if (np.vecdot(centre, centre) * (1 + _NEAR * share) <= means[..., -1]).all():
+        return None
+    return np.where(np.isfinite(centre), centre, 0)
+
+
+class _Targets:
+    """Points of the second set, ready for products in `element` that give squared distances."""
+
+    def __init__(
+        self, work: Distances, b: Array, element: np.dtype[Any], centre: Array | None = None
+    ) -> None:
+        self.share = work.LEAST_SHARE if element == b.dtype else _WIDE_SHARE
+        extended = _extended(b, element, centre, -1)
+        if centre is None and (centre := _far_centre(extended, self.share)) is not None:
+            extended = _extended(b, element, centre, -1)
+        extended[..., :-2] *= -2
+        self.centre, self.squares = centre, extended[..., None, :, -1]
+        self.largest, self.least_square = self.squares.max(), work.least_square
+        is_skinny = b.shape[-2] <= products.SKINNY  # then a copy allows wider panels
+        self.columns = extended.mT.copy() if is_skinny else extended.mT
+
+    def measure(self, out: Array, a: Array) -> Array | None:
+        """Writes the distances from `a`, and marks any that cannot be trusted."""
+        share, least = self.share, self.least_square
+        rows = _extended(a, self.columns.dtype, self.centre, -2)
+        if rows.dtype == out.dtype:
+            products.floats(rows, self.columns, out)
+        else:
+            out[...] = products.floats(rows, self.columns, None)
+        squares, pending = rows[..., -2:-1], None
+        largest = squares.max() + self.largest
+        if not (largest < np.finfo(out.dtype).max / 4 and out.min() > share * largest + least):
+            bounds = (share * squares + least).astype(out.dtype)
+            bounds = bounds + (share * self.squares).astype(out.dtype)
+            pending = ~((out > bounds) & (out < np.inf))
+        np.sqrt(out, out=out)
+        return pending
 
 
 def _recompute(work: Distances, tile: Array, pending: Array, a: Array, b: Array) -> None:
@@ -120,7 +150,7 @@ def _by_clusters(work: Distances, tile: Array, pending: Array, a: Array, b: Arra
         is_open[rows] = False
         left, right, centre = a[rows], b[columns], a[row]
         found = np.empty((len(rows), len(columns)), tile.dtype)
-        cancels = _by_product(work, found, left, right, centre)
+        cancels = _Targets(work, right, tile.dtype, centre).measure(found, left)
         if cancels is None:
             cancels = np.zeros(found.shape, bool)
         # Copies of the centre are exactly 0 apart.
