@@ -323,6 +323,7 @@ class Tensor(TensorBase):
     to_dense = queries.itself("to_dense", "all are dense")
     to_sparse = queries.itself("to_sparse", "it stays dense")
     pin_memory = queries.itself("pin_memory", "its memory stays as it is")
+    record_stream = queries.record_stream
     get_device = queries.get_device
     untyped_storage = storage.untyped_storage
     new = typed.new
@@ -538,8 +539,8 @@ class Tensor(TensorBase):
     log_softmax = softmax_ops.log_softmax
     stft = short_time_fourier.stft
     istft = short_time_fourier.istft
-    cumsum = cumulative.cumsum
-    cumprod = cumulative.cumprod
+    cumsum, cumsum_ = with_inplace(cumulative.cumsum)
+    cumprod, cumprod_ = with_inplace(cumulative.cumprod)
     cummax = cumulative.cummax
     cummin = cumulative.cummin
     logcumsumexp = cumulative.logcumsumexp
@@ -575,8 +576,8 @@ class Tensor(TensorBase):
     mv = matmul_ops.mv
     dot = matmul_ops.dot
     vdot = matmul_ops.vdot
-    addmm = matmul_ops.addmm
-    baddbmm = matmul_ops.baddbmm
+    addmm, addmm_ = with_inplace(matmul_ops.addmm)
+    baddbmm, baddbmm_ = with_inplace(matmul_ops.baddbmm)
     outer = matmul_ops.outer
     cross = matmul_ops.cross
 

@@ -31,6 +31,10 @@ class SymInt:
     """For annotations and `isinstance`: every size is a plain int."""
 
 
+def record_stream(input: Tensor, stream: object) -> None:
+    """Does nothing: a tensor's memory is never reused before its streams are done with it."""
+
+
 def get_device(input: Tensor) -> int:
     """The number of this tensor's GPU, or -1."""
     index = input._spec.device.index

@@ -6,7 +6,6 @@ Run it with SCIPY_ARRAY_API=1, as `test_libraries.py` does.
 from types import SimpleNamespace
 
 import numpy as np
-import pca_classifier
 import pytest
 import sklearn
 from scipy import fft, integrate, interpolate, linalg, ndimage, optimize, signal, special, stats
@@ -22,6 +21,7 @@ from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline, make_union
 
 import gpu_tensor as gt
+from examples import pca_classifier
 
 
 def samples():

@@ -3,12 +3,12 @@
 import os
 from unittest import mock
 
-import dask_search
 import numpy as np
 import pytest
 from distributed import Client, LocalCluster
 
 import gpu_tensor as gt
+from examples import dask_search
 
 pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning")
 

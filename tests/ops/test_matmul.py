@@ -51,6 +51,8 @@ test_same_as_torch = same_as_torch(
     lambda t, d: t.mm(*(p := pair(d, "mk", "kn")), out=d.like(p[0] @ p[1], writable=True)),
     lambda t, d: t.addmm(*with_bias(d, "mk", "kn"), beta=d.one(1, 0, 2), alpha=d.one(1, -3)),
     lambda t, d: t.baddbmm(*with_bias(d, "bmk", "bkn"), beta=d.one(1, 0, 2), alpha=d.one(1, -3)),
+    lambda t, d: ((p := pair(d, "mk", "kn"))[0] @ p[1]).addmm_(*p, beta=d.one(1, 0, 2), alpha=d.one(1, -3)),
+    lambda t, d: ((p := pair(d, "bmk", "bkn"))[0] @ p[1]).baddbmm_(*p),
     lambda t, d: t.outer(d.tensor(shape=d.shape(1, 2)), d.tensor(shape=d.shape(1, 1))),
     lambda t, d: t.cross(x := d.finite(WIDE_FLOATS + INTEGERS, (2, 3, 3)), d.like(x, specials=False), d.one(None, 1, -1, 0)),
     einsum,

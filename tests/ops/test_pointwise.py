@@ -103,6 +103,7 @@ test_same_as_torch = same_as_torch(
     lambda t, d: t.pow(x := d.tensor(NUMBERS), d.unwrapped(x, d.partner(x, NUMBERS))),
     lambda t, d: d.one(2, 0.5) ** d.tensor(NUMBERS),
     lambda t, d: d.target(FLOATS).pow_(2),
+    lambda t, d: getattr(d.target(WIDE_FLOATS + INTEGERS, specials=False), d.one("cumsum_", "cumprod_"))(-1),
     lambda t, d: t.logaddexp(x := d.floats(), d.partner(x, FLOATS)),
     lambda t, d: t.round(d.tensor(WIDE_FLOATS) * 7, decimals=d.int(-1, 2)),
     lambda t, d: t.clamp(d.tensor(NUMBERS), d.one(None, 0, 0.5), d.one(None, 2, 1.5, 0)),
