@@ -94,6 +94,7 @@ from gpu_tensor.nn.pooling import (
     max_pool3d,
 )
 from gpu_tensor.ops.activations import hardshrink, prelu
+from gpu_tensor.ops.arguments import make_picklable
 from gpu_tensor.ops.buffers import asarray, frombuffer
 from gpu_tensor.ops.casting import clone, is_floating_point
 from gpu_tensor.ops.complex_numbers import (
@@ -372,6 +373,8 @@ _adopt_functions(__name__)
 _adopt_functions(__name__, Tensor)
 _adopt_functions(special.__name__)
 
+make_picklable(__name__)  # for a module that holds one, as in `self.activation = tanh`
+make_picklable(special.__name__)
 __path__.append(compat.NAMESPACES)
 __getattr__ = explainer(__name__, deferred=("array_api", "distributions", *compat.DEFERRED))
 

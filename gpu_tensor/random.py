@@ -478,6 +478,7 @@ def multinomial(
     """Indices drawn from each row in proportion to its values."""
     spec = input._spec
     require_float("multinomial", spec)
+    num_samples = operator.index(num_samples)
     choices = spec.shape[-1] if spec.rank in (1, 2) else 0
     if num_samples <= 0 or choices < (1 if replacement else num_samples):
         manner = "with" if replacement else "without"

@@ -25,8 +25,10 @@ def _by_name(names_by_reason: dict[str, str]) -> dict[str, str]:
 
 _REASONS = _by_name(
     {
-        NO_AUTOGRAD: "func vmap Tensor.register_hook Tensor.retain_grad",
-        NO_DISTRIBUTED: "cuda.nccl Tensor.share_memory_",
+        NO_AUTOGRAD: "func vmap Tensor.register_hook Tensor.retain_grad "
+        "Module.register_backward_hook Module.register_full_backward_hook "
+        "Module.register_full_backward_pre_hook",
+        NO_DISTRIBUTED: "cuda.nccl Tensor.share_memory_ Module.share_memory",
         NO_TORCHSCRIPT: "export jit.load jit.save",
         _NO_SPARSE: "sparse sparse_coo sparse_csr sparse_coo_tensor sparse_csr_tensor "
         "quantize_per_tensor quantize_per_channel qint8 quint8 qint32 nn.quantized "
@@ -45,7 +47,7 @@ _PLACEHOLDER_MODULES = _by_name(
         NO_AUTOGRAD: "autograd",
         NO_OPTIMISERS: "optim",
         NO_DISTRIBUTED: "distributed nn.parallel",
-        "it is private to PyTorch": "utils._pytree _utils _C _custom_ops _dynamo",
+        "it is private to PyTorch": "utils._pytree _utils _C _custom_ops _dynamo _higher_order_ops",
         NO_LOADERS: "utils.data",
         NO_TORCHSCRIPT: "onnx fx",
         _NO_SPARSE: "ao quantization",
@@ -60,7 +62,9 @@ _PLACEHOLDERS = _PLACEHOLDER_MODULES | _by_name(
     {
         NO_AUTOGRAD: "nn.utils.clip_grad_norm_ nn.utils.clip_grad_value_",
         "gpu_tensor has no recurrent layers": "nn.RNN nn.LSTM nn.GRU nn.RNNCell nn.LSTMCell "
-        "nn.GRUCell nn.RNNBase",
+        "nn.GRUCell nn.RNNBase nn.RNNCellBase nn.modules.rnn nn.utils.rnn.PackedSequence "
+        "nn.utils.rnn.pack_padded_sequence nn.utils.rnn.pad_packed_sequence "
+        "nn.utils.rnn.pack_sequence",
         "the only unsigned dtype is uint8": "uint16 uint32 uint64",
     }
 )
@@ -89,7 +93,7 @@ class _Placeholder(ABCMeta):
     def __getattr__(cls, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(f"{cls._path} has no attribute {name!r}")
-        return _placeholder(f"{cls._path}.{name}")
+        return _member(f"{cls._path}.{name}")
 
     def __repr__(cls) -> str:
         return f"<{cls._path} is left out: {placeholder_reason(cls._path)}>"
@@ -101,8 +105,13 @@ class _Placeholder(ABCMeta):
 _placeholders: dict[str, _Placeholder] = {}
 
 
-def _placeholder(path: str) -> _Placeholder:
-    made = _Placeholder(path.rpartition(".")[2], (), {"_path": path})
+def _member(path: str) -> Any:
+    """A placeholder, unless we have the name higher up, as for `utils.data.dataset.Dataset`."""
+    module, _, name = path.rpartition(".")
+    while placeholder_reason(module := module.rpartition(".")[0]):
+        if name in getattr(sys.modules.get(module), "__all__", ()):
+            return getattr(sys.modules[module], name)
+    made = _Placeholder(name, (), {"_path": path})
     return _placeholders.setdefault(path, made)
 
 
@@ -123,7 +132,7 @@ def explainer(module: str, deferred: tuple[str, ...] = ()) -> Callable[[str], An
         if path.removeprefix("gpu_tensor.") in _PLACEHOLDER_MODULES:
             return placeholder_module(path)
         if placeholder_reason(path) and not name.startswith("__"):
-            return _placeholder(path)
+            return _member(path)
         reason = f": {reason_for(path)}" if reason_for(path) else ""
         raise AttributeError(f"module {module!r} has no attribute {name!r}{reason}")
 

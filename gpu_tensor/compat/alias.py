@@ -80,7 +80,11 @@ class _Importer(DistributionFinder, Loader):
     def exec_module(self, module: ModuleType) -> None:
         """The import gives whatever is in `sys.modules` afterwards, and drops the blank module."""
         assert module.__spec__ is not None
-        sys.modules[module.__name__] = module.__spec__.loader_state()
+        ours = sys.modules[module.__name__] = module.__spec__.loader_state()
+        # The first import of `nn.utils.weight_norm` would put that module in its function's place.
+        for name, value in list(vars(ours).items()):
+            if (submodule := sys.modules.get(f"{ours.__name__}.{name}", value)) is not value:
+                sys.modules[f"{module.__name__}.{name}"] = submodule
 
 
 class _InstallWhenUnpickled:

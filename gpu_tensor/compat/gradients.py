@@ -12,9 +12,9 @@ class NoChange(nullcontext[None], ContextDecorator):
         super().__init__()
 
 
-def unchanged(function: Any = None, *arguments: Any, **options: Any) -> Any:
+def unchanged(fn: Any = None, *arguments: Any, **options: Any) -> Any:
     """A decorator that does nothing, used bare or with options."""
-    return function if callable(function) else unchanged
+    return unchanged if isinstance(fn, str | bool | None) else fn
 
 
 def no_grad(function: Callable[..., Any] | None = None) -> Any:

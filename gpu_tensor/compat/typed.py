@@ -7,7 +7,7 @@ from typing import Any
 from gpu_tensor import dtypes
 from gpu_tensor.base import Size, Tensor
 from gpu_tensor.core.settings import set_default_dtype
-from gpu_tensor.devices import DeviceLike, set_default_device
+from gpu_tensor.devices import CPU, META, DeviceLike, resolve, set_default_device
 from gpu_tensor.ops import casting, creation, from_data
 from gpu_tensor.ops.arguments import number_kind
 
@@ -32,6 +32,8 @@ _DTYPES = {name: dtype for dtype, name in _CLASS_NAMES.items()}
 
 def constructed(data: tuple[Any, ...], dtype: dtypes.dtype, device: DeviceLike | None) -> Tensor:
     """From sizes, or from one sequence."""
+    if device is None and resolve(None) is META:
+        device = CPU  # as in PyTorch, so that a model's constants keep their values
     if all(number_kind(type(each)) is int or isinstance(each, Size) for each in data):
         return creation.empty(*(data or (0,)), dtype=dtype, device=device)
     if len(data) > 1 or number_kind(type(data[0])):

@@ -20,7 +20,8 @@ def __getattr__(name: str) -> Any:
         members = vars(import_module(f"{__name__}.modules"))
         classes = {key: value for key, value in members.items() if key[0].isupper()}
         classes["DataParallel"] = import_module(f"{__name__}.parallel").DataParallel
-        globals().update(classes, __all__=["functional", *_SUBMODULES, *classes])
+        for key, value in {**classes, "__all__": ["functional", *_SUBMODULES, *classes]}.items():
+            globals().setdefault(key, value)  # a program may have put its own class there
     return globals()[name] if name in globals() else _explain(name)
 
 

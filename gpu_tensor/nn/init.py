@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 from gpu_tensor import dtypes, linalg, random, special
-from gpu_tensor.ops.creation import empty, eye
+from gpu_tensor.ops import creation
 
 if TYPE_CHECKING:
     from gpu_tensor._tensor import Tensor
@@ -89,7 +89,7 @@ def trunc_normal_(
     # The inverse of the distribution function, in the lower tail, where floats are dense.
     side = -1 if low + high > 0 else 1
     first, last = sorted(math.erfc(-side * end / math.sqrt(2)) / 2 for end in (low, high))
-    shares = empty(tensor.shape, dtype=dtypes.float64, device=tensor.device)
+    shares = creation.empty(tensor.shape, dtype=dtypes.float64, device=tensor.device)
     draws = special.ndtri(shares.uniform_(first, last, generator=generator))
     return tensor.copy_(draws.mul_(side * std).add_(mean).clamp_(a, b))
 
@@ -112,7 +112,7 @@ def zeros_(tensor: Tensor) -> Tensor:
 def eye_(tensor: Tensor) -> Tensor:
     """The identity matrix."""
     _require_rank("eye_", tensor, 2, 2)
-    return tensor.copy_(eye(*tensor.shape, dtype=tensor.dtype, device=tensor.device))
+    return tensor.copy_(creation.eye(*tensor.shape, dtype=tensor.dtype, device=tensor.device))
 
 
 def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
@@ -174,7 +174,7 @@ def orthogonal_(tensor: Tensor, gain: float = 1, generator: Generator | None = N
     _require_rank("orthogonal_", tensor, 2)
     rows, columns = tensor.shape[0], math.prod(tensor.shape[1:])
     tall = max(rows, columns), min(rows, columns)
-    draws = empty(tall, dtype=tensor.dtype.widened, device=tensor.device)
+    draws = creation.empty(tall, dtype=tensor.dtype.widened, device=tensor.device)
     q, r = linalg.qr(draws.normal_(generator=generator))
     q = q * (r.diagonal().sgn() * gain)  # QR's own choice of signs is not uniform
     return tensor.copy_((q.T if rows < columns else q).reshape(tensor.shape))
@@ -188,6 +188,13 @@ def sparse_(
     order = random.rand(tensor.shape, device=tensor.device, generator=generator).argsort(0)
     zeroed = order < math.ceil(sparsity * tensor.shape[0])
     return normal_(tensor, 0.0, std, generator).masked_fill_(zeroed, 0)
+
+
+def __getattr__(name: str) -> Any:
+    """Older model files leave out the last underscore."""
+    if f"{name}_" not in globals() or name.startswith("_"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return globals()[f"{name}_"]
 
 
 def _reset_affine(weight: Tensor, bias: Tensor | None) -> None:

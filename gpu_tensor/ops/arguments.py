@@ -1,9 +1,11 @@
 """Checks and spellings of arguments that many ops share."""
 
 import math
+import sys
 from collections.abc import Sequence
 from functools import cache, wraps
 from operator import index
+from types import FunctionType
 from typing import Any, SupportsIndex, cast
 
 import numpy as np
@@ -71,6 +73,14 @@ def named(name: str, doc: str | None, function: Function) -> Function:
     function.__name__ = function.__qualname__ = name
     function.__doc__ = doc
     return function
+
+
+def make_picklable(module: str) -> None:
+    """Pickle looks a function up by module and name, and a factory's module has no such name."""
+    for name, value in vars(sys.modules[module]).items():
+        is_own_name = isinstance(value, FunctionType) and value.__name__ == name
+        if is_own_name and vars(sys.modules[value.__module__]).get(name) is not value:
+            value.__module__ = module
 
 
 def not_a_tensor(op: str, value: object) -> TypeError:

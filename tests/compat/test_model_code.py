@@ -18,6 +18,10 @@ def test_decorators_leave_code_as_it_is():
     bare = jit.script, jit.ignore, jit.unused, jit.export, gt.fx.wrap, compiler.disable
     for decorator in (*bare, jit.ignore(drop=True), compiler.disable(recursive=False)):
         assert decorator(function) is function
+    assert jit.script(obj=function) is jit.trace(func=function, example_inputs=()) is function
+    assert compiler.disable(fn=function) is jit.freeze(mod=function) is function
+    for other in [1], property(function), classmethod(function):
+        assert jit.script(other) is jit.export(other) is other
     assert jit.annotate(list[int], [1]) == [1]
     asked = gt.compile(lambda: [jit.is_scripting(), jit.is_tracing(), compiler.is_compiling()])
     assert asked() == [False] * 3
@@ -82,10 +86,16 @@ def test_a_custom_op_is_its_function():
         return x * 2
 
     double.register_fake(gt.empty_like)
+    assert gt.library.register_fake(double)(gt.empty_like) is gt.empty_like
     gt.library.custom_op("tests::double", double)
     assert double(1) == gt.ops.tests.double.default(1) == 2
     assert hasattr(gt.ops.views, "reshape")
     assert not hasattr(gt.ops, "aten")
+
+
+def test_a_name_that_we_have_is_no_placeholder_by_a_longer_path():
+    assert isinstance(gt.compile(nn.ReLU()), gt._dynamo.eval_frame.OptimizedModule)
+    assert gt.autograd.grad_mode.no_grad is gt.no_grad
 
 
 def test_data_parallel_runs_its_module_and_has_its_keys():
@@ -160,6 +170,8 @@ def test_the_peak_of_reserved_memory_outlives_the_memory():
 def test_a_state_takes_a_generator_back():
     generator = gt.Generator().manual_seed(-1)
     gt.rand(5, generator=generator)
+    with pytest.raises(TypeError):
+        gt.multinomial(gt.ones(3), 1.5, True, generator=generator)
     state, expected = generator.get_state(), gt.rand(5, generator=generator)
     assert gt.equal(gt.rand(5, generator=gt.Generator().set_state(state)), expected)
     gt.cuda.set_rng_state_all([state])

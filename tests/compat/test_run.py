@@ -78,10 +78,15 @@ def test_every_form_of_import_gives_our_own_modules(passes):
         from torch import nn, jit
         from torch.nn.modules.module import Module
         from torch.nn.attention import SDPBackend
+        from torch.nn.utils.weight_norm import WeightNorm
+        import torch.nn.utils.spectral_norm
+        from torch.utils.data.dataset import Dataset
         from torch.linalg import *
         import gpu_tensor as gt
 
         assert torch is gt and F is gt.nn.functional
+        assert callable(nn.utils.weight_norm) and callable(nn.utils.spectral_norm)
+        assert Dataset is gt.utils.data.Dataset
         assert Module is nn.Module and inv is gt.linalg.inv
         assert importlib.import_module("torch.jit") is jit
         assert jit is importlib.import_module("gpu_tensor.jit")
@@ -107,8 +112,10 @@ def test_training_code_imports_and_raises_when_it_is_used(passes):
         import abc, torch, torch.optim, torch.distributed as dist, torch._inductor.config
         from torch.autograd.function import once_differentiable
         from torch.distributed.fsdp.wrap import enable_wrap
+        from torch._higher_order_ops.associative_scan import associative_scan
         from torch._utils import _flatten_dense_tensors
         from torch.nn.utils import clip_grad_norm_
+        from torch.nn.utils.rnn import pack_padded_sequence, pad_sequence
         from torch.hub import load_state_dict_from_url
         from torch.nn.parallel import DistributedDataParallel
         from torch.optim.lr_scheduler import LambdaLR
@@ -135,6 +142,7 @@ def test_training_code_imports_and_raises_when_it_is_used(passes):
         refuses("enable_wrap()", NotImplementedError, "no distributed")
         refuses("torch.autograd.grad(1, 2)", NotImplementedError, "no autograd")
         refuses("clip_grad_norm_([], 1)", NotImplementedError, "no autograd")
+        refuses("pack_padded_sequence(1, 1)", NotImplementedError, "no recurrent")
         refuses("torch.nn.LSTM(2, 2)", NotImplementedError, "no recurrent")
         refuses("torch.ones(1, dtype=torch.uint16)", TypeError, "only unsigned dtype is uint8")
         refuses("torch.vmap", AttributeError, "no autograd")

@@ -6,6 +6,7 @@ import pickle
 import warnings
 import weakref
 from collections import OrderedDict
+from inspect import isfunction
 
 import numpy as np
 import pytest
@@ -464,3 +465,67 @@ def test_a_subclass_of_a_stateless_module_keeps_its_constructor():
         note: str
 
     assert repr(Mine(0)) == "Mine(start_dim=0, end_dim=-1)"
+
+
+@as_in_pytorch
+def test_what_model_code_does_to_modules(t):
+    class Frozen(t.nn.Linear):
+        def parameters(self):
+            return []
+
+    yield Frozen(1, 1).half().weight.dtype
+    m = t.nn.Softplus()
+    m.beta, m.threshold = t.nn.Parameter(t.ones(1)), t.nn.Identity()
+    yield m.beta, m.threshold, m.state_dict(), len([getattr(m, name) for name in dir(m)]) > 0
+    m = model(t)
+    state, m.blocks = m.state_dict(), None
+    yield repr(m.load_state_dict(state))
+    d = t.nn.ModuleDict({"a": t.nn.ReLU(), "b": t.nn.Tanh()})
+    yield [list(reversed(view)) for view in (d.keys(), d.values(), d.items())]
+    yield t.nn.init.eye(t.zeros(2, 3)), t.nn.init.constant(t.zeros(2), 3), hasattr(t.nn.init, "x")
+
+
+@as_in_pytorch
+def test_a_norm_on_meta_is_whole_after_loading_a_file_without_its_count(t):
+    state = dict(t.nn.BatchNorm1d(2).state_dict())
+    del state["num_batches_tracked"]
+    with t.device("meta"):
+        m = t.nn.BatchNorm1d(2)
+        m.table = t.LongTensor([1, 2])
+    m.load_state_dict(state, assign=True)
+    yield m.state_dict(), m.table
+
+
+def test_loading_from_meta_changes_nothing_and_loading_into_it_warns():
+    m, empty = nn.Linear(1, 1), nn.Linear(1, 1, device="meta")
+    with pytest.raises(RuntimeError, match='"bias" is a meta tensor'):
+        m.load_state_dict({"weight": gt.full((1, 1), 5.0), "bias": empty.bias})
+    assert m.weight.item() != 5
+    with pytest.warns(UserWarning, match="assign=True"):
+        empty.load_state_dict(m.state_dict())
+
+
+@pytest.mark.parametrize("assign", [False, True])
+def test_pytorchs_own_state_dict_loads(assign):
+    m, reference = nn.Linear(2, 3), torch.nn.Linear(2, 3)
+    m.load_state_dict(reference.state_dict(), assign=assign)
+    assert plain(m.state_dict()) == plain(reference.state_dict())
+
+
+def test_a_module_can_hold_any_op_and_be_pickled():
+    m = nn.Module()
+    spaces = gt, gt.special, gt.linalg, gt.fft, nn.functional
+    m.ops = [x for space in spaces for name in space.__all__ if isfunction(x := vars(space)[name])]
+    assert gt.tanh in m.ops
+    assert pickle.loads(pickle.dumps(m)).ops == m.ops
+
+
+def test_a_class_that_a_program_replaces_stays_replaced(monkeypatch):
+    monkeypatch.setattr(nn, "Linear", Ours)
+    assert not hasattr(nn, "Absent")
+    assert nn.Linear is Ours
+
+
+def test_a_method_that_is_left_out_says_why():
+    with pytest.raises(AttributeError, match="no autograd"):
+        nn.ReLU().register_full_backward_hook(print)

@@ -56,6 +56,6 @@ class Variable(metaclass=_AnyTensor):
 
 
 function = placeholder_module(f"{__name__}.function")
-vars(function).update(Function=Function, FunctionCtx=FunctionCtx, once_differentiable=unchanged)
+vars(function).update(FunctionCtx=FunctionCtx, once_differentiable=unchanged)
 profiler = placeholder_module(f"{__name__}.profiler")
 vars(profiler).update(record_function=NoChange)

@@ -12,7 +12,13 @@ from gpu_tensor.compat.gradients import unchanged
 __all__ = ["custom_op", "register_fake", "register_autograd"]
 __getattr__ = explainer(__name__)
 
-register_fake = register_autograd = unchanged  # for tracers and for backward passes
+
+def register_fake(op: Any, func: Any = None, /, **options: Any) -> Any:
+    """For tracers and, under its other name, for backward passes."""
+    return unchanged(func)
+
+
+register_autograd = register_fake
 
 
 class _CustomOp:

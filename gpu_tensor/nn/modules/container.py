@@ -157,13 +157,13 @@ class _Dict(Module):
         del self._dict_of_keys()[key]
 
     def keys(self) -> KeysView[str]:
-        return KeysView(self)
+        return self._dict_of_keys().keys()
 
     def values(self) -> ValuesView[Any]:
-        return ValuesView(self)
+        return dict(self).values()
 
     def items(self) -> ItemsView[str, Any]:
-        return ItemsView(self)
+        return dict(self).items()
 
     def pop(self, key: str) -> Any:
         value = self[key]

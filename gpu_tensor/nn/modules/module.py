@@ -153,8 +153,9 @@ class Module(Stateful):
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         for child in self.children() if recurse else ():
             child._apply(fn)
-        for parameter in self.parameters(recurse=False):
-            rebind(parameter, fn(parameter))  # the same object, so a tied weight stays tied
+        for parameter in self._parameters.values():
+            if parameter is not None:
+                rebind(parameter, fn(parameter))  # the same object, so a tied weight stays tied
         for name, buffer in self._buffers.items():
             if buffer is not None:
                 self._register_member("_buffers", name, fn(buffer), Tensor)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
 from gpu_tensor._tensor import Tensor
+from gpu_tensor.interop.foreign import adopted
 from gpu_tensor.nn.modules.registries import RemovableHandle, add_hook
 from gpu_tensor.nn.modules.tree import Tree
 from gpu_tensor.nn.parameter import Parameter
@@ -15,6 +17,7 @@ from gpu_tensor.ops.writing import require_writable
 
 Hook = Callable[..., Any]
 _EXTRA_STATE_KEY_SUFFIX = "_extra_state"
+_NOT_LOADED = "load_state_dict: meta tensors take no values; pass assign=True to replace them"
 
 
 class _IncompatibleKeys(NamedTuple):
@@ -115,10 +118,11 @@ class Stateful(Tree):
                 missing_keys += [key] * strict
             elif name not in own:
                 self.set_extra_state(state_dict[key])
-            elif fault := _misfit(key, state_dict[key], own[name], assign):
+            elif fault := _misfit(key, value := adopted(state_dict[key]), own[name], assign):
                 error_msgs.append(fault)
             else:
-                value = state_dict[key]
+                if own[name].is_meta and not (assign or value.is_meta):
+                    warnings.warn(_NOT_LOADED, stacklevel=1)
                 value = value if value.ndim == own[name].ndim else value[0]
                 write = partial(self.__assign, name) if assign else own[name].copy_
                 if "deferred_writes" in local_metadata:
@@ -127,7 +131,7 @@ class Stateful(Tree):
                     write(value)
         for key in state_dict if strict else ():
             child, dot, _ = (name := key.removeprefix(prefix)).partition(".")
-            is_known = self._modules.get(child) is not None if dot else name in expected
+            is_known = child in self._modules if dot else name in expected
             if key.startswith(prefix) and not is_known:
                 unexpected_keys.append(key)
 
@@ -233,6 +237,8 @@ def _misfit(key: str, value: object, target: Tensor, assign: bool) -> str | None
     if value.shape != target.shape and not is_old_scalar:
         shapes = tuple(value.shape), tuple(target.shape)
         return "size mismatch for {}: {} in the checkpoint, {} in the model.".format(key, *shapes)
+    if value.is_meta and not (assign or target.is_meta):
+        return f'"{key}" is a meta tensor, which has no values.'
     try:
         if not assign:
             require_writable(key, target)

@@ -34,6 +34,8 @@ class Stateless(Module):
             return  # the annotations of a user's subclass are not arguments
         fields = [name for name in inspect.get_annotations(cls) if not name.startswith("_")]
         own = {name: vars(cls).get(name, inspect.Parameter.empty) for name in fields}
+        for name in own.keys() & vars(cls):
+            delattr(cls, name)  # it would hide a parameter that a subclass gives this name
         cls._defaults = cls._defaults | own
         cls._shown = cls._shown if shown is None else shown.split()
         members: Any = cls

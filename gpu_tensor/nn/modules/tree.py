@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 from gpu_tensor._tensor import Tensor
+from gpu_tensor.compat.absent import reason_for
 from gpu_tensor.nn.modules.registries import Members
 from gpu_tensor.nn.parameter import Buffer, Parameter
 
@@ -43,6 +44,8 @@ class Tree:
     def __getattr__(self, name: str) -> Any:
         if (members := self.__registry_of(name)) is not None:
             return members[name]
+        if reason := reason_for(f"Module.{name}"):
+            raise AttributeError(f"{self._get_name()} has no attribute {name!r}: {reason}")
         # Again, so that a property's own AttributeError is the one that is seen.
         return object.__getattribute__(self, name)
 

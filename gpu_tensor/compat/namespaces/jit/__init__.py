@@ -11,8 +11,8 @@ __all__ = [
     "interface", "annotate", "is_scripting", "is_tracing", "Final", "ScriptModule",
 ]  # fmt: skip
 
-script = script_if_tracing = script_method = trace = freeze = unchanged
-ignore = export = interface = _overload_method = _script_if_tracing = unchanged
+ignore = unused = export = interface = script_method = _overload_method = unchanged
+script_if_tracing = _script_if_tracing = unchanged
 __getattr__ = explainer(__name__)
 
 
@@ -20,9 +20,16 @@ class ScriptModule(Module):
     """A base class that changes nothing."""
 
 
-def unused(fn: Any) -> Any:
-    """Also for a property."""
-    return fn
+def script(obj: Any, *arguments: Any, **options: Any) -> Any:
+    return obj
+
+
+def trace(func: Any, *arguments: Any, **options: Any) -> Any:
+    return func
+
+
+def freeze(mod: Any, *arguments: Any, **options: Any) -> Any:
+    return mod
 
 
 def annotate(the_type: Any, the_value: Any) -> Any:
