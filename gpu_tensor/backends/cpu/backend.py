@@ -132,7 +132,7 @@ class CpuBackend:
 
     def may_overlap(self, first: Tensor, second: Tensor) -> bool:
         one, other = first._storage, second._storage
-        if one is not other and one.base is None and other.base is None:  # each owns its memory
+        if one is not other and one.flags.owndata and other.flags.owndata:
             return False
         return bool(np.may_share_memory(first._array, second._array))
 
