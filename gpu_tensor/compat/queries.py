@@ -4,7 +4,7 @@ from typing import Any
 
 from gpu_tensor import dtypes
 from gpu_tensor.base import Tensor
-from gpu_tensor.ops.arguments import named, number_kind
+from gpu_tensor.ops.arguments import named, number_kind, public
 from gpu_tensor.ops.promotion import promoted
 
 
@@ -41,6 +41,7 @@ def get_device(input: Tensor) -> int:
     return -1 if index is None else index
 
 
+@public
 def result_type(tensor: Any, other: Any) -> dtypes.dtype:
     """The dtype of the sum of two tensors or numbers."""
     operands = [getattr(each, "_spec", None) or number_kind(type(each)) for each in (tensor, other)]

@@ -214,7 +214,7 @@ def _in_place(op: Any) -> Callable[..., Tensor]:
         op(input, *arguments, **keywords, inplace=True)
         return input
 
-    return named(f"{op.__name__}_", f"`{op.__name__}`, written to the input.", in_place)
+    return public(named(f"{op.__name__}_", f"`{op.__name__}`, written to the input.", in_place))
 
 
 relu_, leaky_relu_, hardtanh_, threshold_ = map(_in_place, (relu, leaky_relu, hardtanh, threshold))

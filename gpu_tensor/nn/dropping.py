@@ -11,7 +11,6 @@ from gpu_tensor.ops.arguments import named, public, require_float
 from gpu_tensor.ops.elementwise import apply
 
 
-@public
 def _dropped(input: Tensor, p: float, inplace: bool, shared_dims: int) -> Tensor:
     """One draw decides for all elements along the last `shared_dims`."""
     spec = input._spec
@@ -27,6 +26,7 @@ def check_probability(op: str, p: float) -> None:
         raise ValueError(f"{op}: p must be from 0 to 1, not {p}")
 
 
+@public
 def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
     """In training, zeroes each element with probability `p` and scales up the rest."""
     check_probability("dropout", p)

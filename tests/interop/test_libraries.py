@@ -25,6 +25,7 @@ NOT_OPS = {
     "load",
     "compile",
     "no_grad",
+    "enable_grad",
     "inference_mode",
 }
 
