@@ -16,7 +16,7 @@ from gpu_tensor.devices import CPU
 from gpu_tensor.dtypes import finfo
 from gpu_tensor.fusion.composites import composite, row_composite
 from gpu_tensor.layout import Ints
-from gpu_tensor.ops import matmul, reduction, views
+from gpu_tensor.ops import matmul, reduction
 from gpu_tensor.ops.arguments import Dims, hashable, ints_of, public, require_float, require_inexact
 from gpu_tensor.ops.casting import cast, widened
 from gpu_tensor.ops.elementwise import apply
@@ -30,9 +30,7 @@ from gpu_tensor.ops.writing import deliver
 @public
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """input @ weight.T + bias."""
-    if bias is None:
-        return matmul.multiply("linear", input, views.t(weight))
-    return matmul.multiply_and_add("linear", input, views.t(weight), bias)
+    return matmul.multiply_by_transpose(input, weight, bias)
 
 
 @public

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from math import prod
 
-from gpu_tensor.base import Spec, Tensor, contiguous_spec
-from gpu_tensor.core.caching import planned
+from gpu_tensor.base import Spec, Tensor, contiguous_spec, view_of
+from gpu_tensor.core.caching import planned, planned_untyped
 from gpu_tensor.core.dispatch import Call, call_of, common_device
 from gpu_tensor.core.primitives import Distances, Matmul
 from gpu_tensor.devices import CPU
 from gpu_tensor.fusion.composites import composite
 from gpu_tensor.layout import Ints, broadcast_shapes
 from gpu_tensor.ops import matmul, pointwise, reduction
-from gpu_tensor.ops.arguments import public, require_float, require_one_dtype
+from gpu_tensor.ops.arguments import number_of, public, require_float, require_one_dtype
 from gpu_tensor.ops.casting import cast, widened
 from gpu_tensor.ops.joining import cat
 from gpu_tensor.ops.norms import wide_norm
@@ -60,16 +61,51 @@ def _squared_lengths(points: Tensor) -> Tensor:
     return reduction.sum(pointwise.square(points), -1, True)
 
 
-def _by_differences(x1: Tensor, x2: Tensor, p: float, batch_size: int) -> Tensor:
-    per_row = batch_size * x2._spec.shape[-2] * x2._spec.shape[-1]
-    rows = max(1, _DIFFERENCES_AT_ONCE // per_row)
+def _as_pairs(x1: Spec, x2: Spec) -> tuple[Spec, Spec]:
+    """Views that broadcast to every pair."""
+    return (
+        x1.viewed((*x1.shape[:-1], 1, x1.shape[-1]), (*x1.strides[:-1], 0, x1.strides[-1])),
+        x2.viewed((*x2.shape[:-2], 1, *x2.shape[-2:]), (*x2.strides[:-2], 0, *x2.strides[-2:])),
+    )
 
-    def from_points(part: Tensor) -> Tensor:
-        return wide_norm(part.unsqueeze(-2) - x2.unsqueeze(-3), p, -1, False)
 
+def _by_differences(
+    x1: Tensor, x2: Tensor, p: float, rows: int, pairs: tuple[Spec, Spec]
+) -> Tensor:
+    """For so many rows of x1 at a time."""
+    a, b = view_of(x1, pairs[0]), view_of(x2, pairs[1])
     if rows >= x1._spec.shape[-2]:
-        return from_points(x1)
-    return cat([from_points(part) for part in x1.split(rows, -2)], -2)
+        return wide_norm(a - b, p, -1, False)
+    return cat([wide_norm(part - b, p, -1, False) for part in a.split(rows, -3)], -2)
+
+
+@planned_untyped
+def _plan(x1: Spec, x2: Spec, p: float, compute_mode: str) -> Callable[[Tensor, Tensor], Tensor]:
+    first, second = x1.shape, x2.shape
+    dtype = require_one_dtype("cdist", x1, x2)
+    require_float("cdist", x1)
+    if compute_mode not in _BY_PRODUCT:
+        raise ValueError(f"cdist: compute_mode {compute_mode!r} is not known")
+    if min(len(first), len(second)) < 2 or first[-1] != second[-1] or p < 0:
+        raise RuntimeError(f"cdist: cannot compare the rows of {first} and {second} with p={p}")
+    batch = broadcast_shapes("cdist", first[:-2], second[:-2])
+    if dtype.widened is not dtype:
+        return lambda a, b: cast(_measured(widened(a), widened(b), p, compute_mode), dtype)
+    if not (x1.numel and x2.numel):
+        return lambda a, b: matmul.multiply("cdist", a, b.mT)  # zeros, or nothing
+    by_product = _BY_PRODUCT[compute_mode]
+    if by_product is None:
+        cost = prod(batch) * first[-2] * second[-2] * (first[-1] + _COST_OF_A_PAIR)
+        by_product = max(first[-2], second[-2]) > _FEW_POINTS and cost > _COST_OF_A_PRODUCT
+    if p == 2 and by_product:
+        return lambda a, b: _by_product(a, b, batch)
+    rows = max(1, _DIFFERENCES_AT_ONCE // max(1, prod(batch) * second[-2] * second[-1]))
+    pairs = _as_pairs(x1, x2)
+    return lambda a, b: _by_differences(a, b, p, rows, pairs)
+
+
+def _measured(x1: Tensor, x2: Tensor, p: float, compute_mode: str) -> Tensor:
+    return _plan(x1._spec, x2._spec, p, compute_mode)(x1, x2)
 
 
 @public
@@ -80,21 +116,4 @@ def cdist(
     compute_mode: str = "use_mm_for_euclid_dist_if_necessary",
 ) -> Tensor:
     """The p-norm distance from each row of x1 to each row of x2, for broadcast batches."""
-    first, second = x1._spec.shape, x2._spec.shape
-    dtype = require_one_dtype("cdist", x1._spec, x2._spec)
-    require_float("cdist", x1._spec)
-    if compute_mode not in _BY_PRODUCT:
-        raise ValueError(f"cdist: compute_mode {compute_mode!r} is not known")
-    if min(len(first), len(second)) < 2 or first[-1] != second[-1] or p < 0:
-        raise RuntimeError(f"cdist: cannot compare the rows of {first} and {second} with p={p}")
-    batch = broadcast_shapes("cdist", first[:-2], second[:-2])
-    x1, x2 = widened(x1), widened(x2)
-    if not (x1._spec.numel and x2._spec.numel):
-        return cast(matmul.multiply("cdist", x1, x2.mT), dtype)  # zeros, or nothing
-    by_product = _BY_PRODUCT[compute_mode]
-    if by_product is None:
-        cost = prod(batch) * first[-2] * second[-2] * (first[-1] + _COST_OF_A_PAIR)
-        by_product = max(first[-2], second[-2]) > _FEW_POINTS and cost > _COST_OF_A_PRODUCT
-    if p == 2 and by_product:
-        return cast(_by_product(x1, x2, batch), dtype)
-    return cast(_by_differences(x1, x2, p, prod(batch)), dtype)
+    return _measured(x1, x2, number_of("cdist", p), compute_mode)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpu_tensor import dtypes
-from gpu_tensor.base import Spec, Tensor, contiguous_spec
+from gpu_tensor.base import Spec, Tensor, contiguous_spec, view_of
 from gpu_tensor.core import operators, settings
 from gpu_tensor.core.autocasting import autocast_arguments, autocasts
 from gpu_tensor.core.caching import planned_untyped
@@ -131,6 +131,21 @@ def multiply_and_add(
     return call.run(*operands) if out is None else run_into(op, call, out, *operands)
 
 
+@planned_untyped
+def _plan_linear(input: Spec, weight: Spec, bias: Spec | None) -> tuple[Call, Spec]:
+    if weight.rank > 2:
+        raise RuntimeError(f"linear: expected a weight of at most 2 dims, not {weight.shape}")
+    transposed = weight.viewed(weight.shape[::-1], weight.strides[::-1])
+    return _plan("linear", input, transposed, bias), transposed
+
+
+def multiply_by_transpose(input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """`linear`, which small models call more than any other op."""
+    call, transposed = _plan_linear(input._spec, weight._spec, None if bias is None else bias._spec)
+    right = view_of(weight, transposed)
+    return call.run(input, right) if bias is None else call.run(input, right, bias)
+
+
 @public
 def matmul(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The matrix product, of vectors, matrices or broadcast batches of them."""
@@ -213,13 +228,18 @@ def baddbmm(
     return multiply_and_add("baddbmm", batch1, batch2, input, alpha, beta, out)
 
 
+@planned_untyped
+def _column(vector: Spec, other: Spec) -> Spec:
+    if vector.rank != 1 or other.rank != 1:
+        raise RuntimeError(f"outer: expected two vectors, not {vector.shape} and {other.shape}")
+    return vector.viewed((*vector.shape, 1), (*vector.strides, 1))
+
+
 @public
 def outer(input: Tensor, vec2: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The matrix of products of two vectors' elements."""
-    shapes = input._spec.shape, vec2._spec.shape
-    if any(len(shape) != 1 for shape in shapes):
-        raise RuntimeError("outer: expected two vectors, not {} and {}".format(*shapes))
-    return pointwise.mul(input.unsqueeze(1), vec2, out=out)
+    column = view_of(input, _column(input._spec, vec2._spec))
+    return column * vec2 if out is None else pointwise.mul(column, vec2, out=out)
 
 
 @public

@@ -160,6 +160,8 @@ def _tile(product: Product, makes_copies: bool) -> tuple[list[int], int]:
         matrices = prod(sizes[:M])
         if makes_copies:
             limit = blocks.BLOCK * (1 if is_skinny or matrices > 1 else blocks.STREAMED)
+            if n == 1 and m * k <= _TINY_PRODUCT:  # many short calls, and no transposition
+                limit *= blocks.enlargement(layout.volume(axes), blocks.STREAMED)
             is_too_large = matrices * max(m * k, k * n, m * n) > limit
         else:  # only so that sums stay accurate, a bias meets a tile in cache, and Ctrl-C is heard
             is_too_large = k > longest or matrices * m * n > 16 * blocks.BLOCK

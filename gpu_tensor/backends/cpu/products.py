@@ -110,6 +110,19 @@ def integers(left: Array, right: Array, out: Array | None) -> Any:
     return np.einsum("...ik,...kj->...ij", left, right)
 
 
+def _repeated(rows: Array, count: int) -> Array:
+    """np.repeat along the axis before the last, which is quick only for rows of 2^n bytes."""
+    length = rows.shape[-1]
+    if length.bit_count() == 1:
+        return np.repeat(rows, count, -2)
+    copies = np.empty((*rows.shape[:-2], count, length), rows.dtype)
+    row = f"V{length * rows.itemsize}"
+    targets, source = copies.view(row), np.ascontiguousarray(rows).view(row)
+    for number in range(count):
+        targets[..., number : number + 1, :] = source
+    return copies
+
+
 def across_batch(left: Array, right: Array, out: Array | None) -> Any:
     """Tiny matrices, in loops that run along the batch.
 
@@ -117,7 +130,7 @@ def across_batch(left: Array, right: Array, out: Array | None) -> Any:
     """
     is_by_rows = left.flags.c_contiguous and left.dtype.kind == "f"
     if right.shape[-1] == 1 and is_by_rows and left.shape[:-2] == right.shape[:-2]:
-        terms = np.repeat(right.mT, left.shape[-2], -2)
+        terms = _repeated(right.mT, left.shape[-2])
         terms *= left
         return lines.total(terms.reshape(-1, left.shape[-1], 1)).reshape(*left.shape[:-1], 1)
     rank = left.ndim
