@@ -31,6 +31,11 @@ ON_BOTH_DEVICES = {
 ON_THE_CPU = {
     "equal": lambda a, b: gt.tensor([gt.equal(a, a.int().bool())]),
     "comparisons": lambda a, b: (a == b, a < b, a >= b, a & b, a + b, a * b, gt.maximum(a, b)),
+    "comparisons with one": lambda a, b: tuple(
+        compare(*pair)
+        for compare in (gt.eq, gt.ne, gt.lt, gt.le, gt.gt, gt.ge, gt.logical_xor, gt.bitwise_xor)
+        for pair in ((a, b[0, 0]), (b[:, :1], a), (a[0, 0], b[0, 0]))
+    ),
     "extremes": lambda a, b: (*a.max(0), *a.min(1), a.all(0), a.any(1)),
     "running extremes": lambda a, b: (*a.cummax(0), *a.cummin(1)),
     "orders": lambda a, b: (*a.sort(0), *a.topk(2), *a.mode(), *a.median(1), *a.kthvalue(2)),

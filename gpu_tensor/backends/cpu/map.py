@@ -22,6 +22,10 @@ from gpu_tensor.dtypes import bfloat16, bool_, dtype
 from gpu_tensor.layout import Axis
 
 Load = Callable[[Any], Array]
+_COMPARISONS = (
+    *(np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal),
+    *(np.logical_xor, np.bitwise_xor),
+)
 
 # These run as fast as memory does, so that a second thread pays only for a few megabytes.
 _LIGHT = frozenset({
@@ -38,7 +42,7 @@ def prepare(work: Map) -> Kernel:
     is_move = work.operator is COPY or work.operator is WHERE
     wide = [each if is_move else each.widened for each in work.types]
     conversions = list(map(_conversion, work.operands, work.types, wide))
-    if bfloat16 in (*work.types, work.result.dtype):
+    if bfloat16 in (*work.types, work.result.dtype) or _compares_a_repeated_bool(work):
         conversions = list(map(_normalizing, work.operands, conversions))
     guard = work.operator.guard_for(work.types)
     function = work.operator.numpy
@@ -177,6 +181,14 @@ def _number_load(narrow: np.dtype[Any], wide: np.dtype[Any]) -> Load:
         return array
 
     return load
+
+
+def _compares_a_repeated_bool(work: Map) -> bool:
+    """NumPy's loops for a scalar take its byte as it is, where its other loops take any as true."""
+    shape = work.result.shape
+    if work.types != (bool_, bool_) or work.operator.numpy not in _COMPARISONS:
+        return False
+    return any(each.numel == 1 or 0 in each.strides_as(shape) for each in work.tensors)
 
 
 def _normalizing(operand: Operand, convert: Load | None) -> Load | None:
