@@ -45,13 +45,14 @@ class Unique(SizedByData):
     them each element is, planned in the operand's shape, and their counts.
     """
 
+    sorts: bool  # else only neighbours count as equal, and the order stays
     with_inverse: bool
     with_counts: bool
 
 
 @dataclass(frozen=True)
 class ClassLoss(Primitive):
-    """Unweighted `nll_loss` of float32 or float64 (N, C, ...) and contiguous int64 classes."""
+    """`nll_loss` of float32 or float64 (N, C, ...), contiguous int64 classes and any weights."""
 
     ignore_index: int
     reduction: str

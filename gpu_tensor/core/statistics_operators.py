@@ -13,7 +13,10 @@ _HALVED_ABOVE = 2.0**100  # see BELOW_TOP
 def _even_bin(a: Array, low: Array, high: Array, scale: Array, bins: Array) -> Any:
     offset = a - low if scale == 1 else a * scale - low * scale
     found = (offset * bins.astype(a.dtype) / (high * scale - low * scale)).astype(np.int64)
-    return where((a >= low) & (a <= high), np.minimum(found, bins - 1), bins)
+    is_inside = (a >= low) & (a <= high)
+    if is_inside.all() and found.max() < bins:
+        return found
+    return where(is_inside, np.minimum(found, bins - 1), bins)
 
 
 def _trapezoid(a: Array, b: Array, start: Array, end: Array) -> Any:

@@ -74,16 +74,14 @@ def nll_loss(
     op = "nll_loss"
     require_float(op, input._spec)
     reduction = reduction_of(op, size_average, reduce, reduction)
-    if (
-        weight is None
-        and (loss := _in_one_call(op, input, target, ignore_index, reduction)) is not None
-    ):
+    if (loss := _in_one_call(op, input, target, weight, ignore_index, reduction)) is not None:
         return loss
     return _class_loss(input, target, weight, ignore_index, reduction, 0.0, op)
 
 
 @planned
-def _plan_on_cpu(op: str, scores: Spec, target: Spec, ignored: int, reduction: str) -> Call | None:
+def _plan_on_cpu(op: str, ignored: int, reduction: str, *operands: Spec) -> Call | None:
+    scores, target, *weights = operands
     is_usual = (
         scores.device is target.device is CPU
         and scores.dtype in (dtypes.float32, dtypes.float64)
@@ -92,22 +90,26 @@ def _plan_on_cpu(op: str, scores: Spec, target: Spec, ignored: int, reduction: s
         and target.dtype is dtypes.int64
         and target.is_contiguous
         and target.shape == replaced(scores.shape, 1)
+        and all(
+            (x.shape, x.dtype, x.device) == (scores.shape[1:2], scores.dtype, CPU) for x in weights
+        )
         and ignored.bit_length() < 64
     )
     if not is_usual:
         return None
     result = contiguous_spec(target.shape if reduction == "none" else (), scores.dtype, CPU)
-    return call_of(ClassLoss(op, (result,), (scores, target), ignored, reduction))
+    return call_of(ClassLoss(op, (result,), operands, ignored, reduction))
 
 
 def _in_one_call(
-    op: str, scores: Tensor, target: Tensor, ignored: int, reduction: str
+    op: str, scores: Tensor, target: Tensor, weight: Tensor | None, ignored: int, reduction: str
 ) -> Tensor | None:
     """None unless the CPU has a kernel for it, and no fusing with the scores would be lost."""
     if this_thread.tape or type(ignored) is not int:
         return None
-    call = _plan_on_cpu(op, scores._spec, target._spec, ignored, reduction)
-    return call.run(scores, target) if call else None
+    operands = (scores, target) if weight is None else (scores, target, weight)
+    call = _plan_on_cpu(op, ignored, reduction, *[each._spec for each in operands])
+    return call.run(*operands) if call else None
 
 
 @composite
@@ -125,9 +127,10 @@ def _class_loss(
         raise ValueError(f"{op}: a 0-d input has no classes")
     dim = 0 if spec.rank == 1 else 1
     scores = log_softmax(input, dim) if takes_logits else input
-    is_plain = takes_logits and weight is None and not label_smoothing
-    if is_plain and (loss := _in_one_call(op, scores, target, ignore_index, reduction)) is not None:
-        return loss
+    if takes_logits and not label_smoothing:
+        loss = _in_one_call(op, scores, target, weight, ignore_index, reduction)
+        if loss is not None:
+            return loss
     classes, wide = spec.shape[dim], spec.dtype.widened
     if weight is not None and weight._spec.shape != (classes,):
         raise RuntimeError(f"{op}: weight {weight._spec.shape} does not fit {classes} classes")

@@ -7,7 +7,7 @@ from math import prod
 from typing import Any
 
 from gpu_tensor import dtypes
-from gpu_tensor.base import Spec, Tensor, contiguous_spec
+from gpu_tensor.base import MAX_RANK, Spec, Tensor, contiguous_spec
 from gpu_tensor.core.caching import planned
 from gpu_tensor.core.cpu_primitives import Bincount, Unique, not_countable
 from gpu_tensor.core.dispatch import Call, call_of
@@ -18,13 +18,17 @@ from gpu_tensor.ops.arguments import TensorLike, public, unsupported_dtype
 from gpu_tensor.ops.casting import cast, contiguous
 from gpu_tensor.ops.complex_numbers import view_as_real
 from gpu_tensor.ops.creation import positions, tensor_beside
-from gpu_tensor.ops.gathering import index_select, take, true_positions
+from gpu_tensor.ops.gathering import index_select, masked_slices, take, true_positions
 from gpu_tensor.ops.joining import stack
 from gpu_tensor.ops.promotion import comparable
 from gpu_tensor.ops.scattering import index_add_into, index_copy_into
 from gpu_tensor.ops.sorting import argsort, searchsorted, sort
 from gpu_tensor.ops.statistics import diff
 from gpu_tensor.ops.writing import deliver
+
+# Up to either, `isin` compares all pairs, and needs no sort or search.
+_FEW_TESTS, _FEW_PAIRS = 16, 1 << 14
+_MOST_ON_ONE_THREAD = 1 << 19  # with nothing to sort, more values are done sooner by several ops
 
 
 def _lexical_order(rows: Tensor) -> Tensor:
@@ -39,6 +43,21 @@ def _lexical_order(rows: Tensor) -> Tensor:
     return order
 
 
+@planned
+def _plan_unique(
+    op: str, spec: Spec, sorts: bool, with_inverse: bool, with_counts: bool
+) -> Call | None:
+    is_plain = spec.dtype.is_integer or spec.dtype in (dtypes.float32, dtypes.float64)
+    if spec.device is not CPU or not is_plain or not spec.numel:
+        return None
+    if not sorts and spec.numel > _MOST_ON_ONE_THREAD:
+        return None
+    values = contiguous_spec((1,), spec.dtype, CPU)
+    inverse, counts = (contiguous_spec(shape, dtypes.int64, CPU) for shape in (spec.shape, (1,)))
+    results = (values, *[inverse] * with_inverse, *[counts] * with_counts)
+    return call_of(Unique(op, results, (spec,), sorts, with_inverse, with_counts))
+
+
 def _runs(
     op: str,
     input: Tensor,
@@ -48,6 +67,11 @@ def _runs(
     with_counts: bool,
     with_index: bool = False,
 ) -> Any:
+    if dim is None and not with_index:
+        input = contiguous(input) if input._spec.device is CPU else input
+        if call := _plan_unique(op, input._spec, sorts, bool(with_inverse), bool(with_counts)):
+            refuse_in_capture(Uncapturable.SHAPE_FROM_DATA)
+            return tuple(call.run_all(input)) if call.others else call.run(input)
     axis = 0 if dim is None else views.dim_of_sized(op, dim, input._spec)
     slices = views.flatten(input) if dim is None else views.movedim(input, axis, 0)
     count, *slice_shape = slices._spec.shape
@@ -56,9 +80,16 @@ def _runs(
     rows = rows if order is None else index_select(rows, 0, order)
 
     is_first = rows.new_ones(count, dtype=dtypes.bool_)
-    reduction.any(logic.ne(rows[1:], rows[:-1]), 1, out=is_first[1:])
-    starts = true_positions(is_first)
-    values = views.reshaped(index_select(rows, 0, starts), (len(starts), *slice_shape))
+    if rows._spec.shape[1] == 1:
+        logic.ne(rows[1:, 0], rows[:-1, 0], out=is_first[1:])
+    else:
+        reduction.any(logic.ne(rows[1:], rows[:-1]), 1, out=is_first[1:])
+    if with_index or with_counts:
+        starts = true_positions(is_first)
+        values = index_select(rows, 0, starts)
+    else:
+        values = masked_slices(op, rows, rows._spec, is_first)
+    values = views.reshaped(values, (len(values), *slice_shape))
     results = [views.movedim(values, 0, axis)]
     if with_index and order is not None:  # the sort is stable, so a run starts with its earliest
         results.append(index_select(order, 0, starts))
@@ -71,14 +102,6 @@ def _runs(
     if with_counts:
         results.append(diff(starts, append=starts.new_full((1,), count)))
     return tuple(results) if len(results) > 1 else results[0]
-
-
-@planned
-def _plan_unique(spec: Spec, with_inverse: bool, with_counts: bool) -> Call:
-    values = contiguous_spec((1,), spec.dtype, CPU)
-    inverse, counts = (contiguous_spec(shape, dtypes.int64, CPU) for shape in (spec.shape, (1,)))
-    results = (values, *[inverse] * with_inverse, *[counts] * with_counts)
-    return call_of(Unique("unique", results, (spec,), with_inverse, with_counts))
 
 
 @public
@@ -94,13 +117,6 @@ def unique(
     """The distinct values, or slices of a dim, always in order. On request there follow where each
     first occurs, which of them each element is, and their counts.
     """
-    spec = input._spec
-    is_plain = spec.dtype.is_integer or spec.dtype in (dtypes.float32, dtypes.float64)
-    if spec.device is CPU and is_plain and spec.numel and dim is None and not return_index:
-        refuse_in_capture(Uncapturable.SHAPE_FROM_DATA)
-        input = contiguous(input)
-        call = _plan_unique(input._spec, bool(return_inverse), bool(return_counts))
-        return tuple(call.run_all(input)) if call.others else call.run(input)
     return _runs("unique", input, dim, True, return_inverse, return_counts, return_index)
 
 
@@ -153,6 +169,13 @@ def isin(
     wanted, known = (tensor_beside(tensor, each, dtype) for each in (elements, test_elements))
     if known._spec.numel == 0:
         return deliver("isin", wanted.new_full(wanted._spec.shape, invert, dtype=dtypes.bool_), out)
+    count = known._spec.numel
+    is_few = count <= _FEW_TESTS or count * wanted._spec.numel <= _FEW_PAIRS
+    if is_few and not dtype.is_complex and wanted._spec.rank < MAX_RANK:
+        known = views.reshaped(known, (count,) + (1,) * wanted._spec.rank)
+        if invert:
+            return deliver("isin", reduction.all(logic.ne(known, wanted), 0), out)
+        return deliver("isin", reduction.any(logic.eq(known, wanted), 0), out)
     ordered = sort(views.flatten(known)).values
     nearest = take(ordered, pointwise.clamp(searchsorted(ordered, wanted), max=len(ordered) - 1))
     return (logic.ne if invert else logic.eq)(nearest, wanted, out=out)

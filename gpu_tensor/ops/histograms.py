@@ -18,12 +18,14 @@ from gpu_tensor.core.primitives import Map
 from gpu_tensor.core.statistics_operators import EVEN_BIN
 from gpu_tensor.dtypes import finfo
 from gpu_tensor.ops import logic, pointwise, reduction, views
-from gpu_tensor.ops.arguments import fitting, ints_of, public, require_one_dtype
+from gpu_tensor.ops.arguments import fitting, ints_of, number_of, public, require_one_dtype
 from gpu_tensor.ops.casting import cast, widened
+from gpu_tensor.ops.creation import tensor_beside
 from gpu_tensor.ops.elementwise import apply, narrowed
 from gpu_tensor.ops.joining import cat, stack
 from gpu_tensor.ops.ranges import linspace
 from gpu_tensor.ops.scattering import index_add_into
+from gpu_tensor.ops.slicing import run_of
 from gpu_tensor.ops.sorting import searchsorted
 from gpu_tensor.ops.statistics import aminmax, diff
 from gpu_tensor.ops.writing import deliver, deliver_all
@@ -41,12 +43,15 @@ def _bin_count(op: str, bins: object) -> int:
     return count
 
 
+def _range_of(input: Tensor) -> Sequence[float]:
+    ends: list[float] = stack(list(aminmax(input))).tolist() if input._spec.numel else [0, 1]
+    return ends
+
+
 def _ends(
-    op: str, input: Tensor, given: Sequence[float] | None, dtype: dtypes.dtype, margin: float
+    op: str, given: Sequence[float], dtype: dtypes.dtype, margin: float
 ) -> tuple[float, float]:
-    """The range to divide, by default the data's. One of no width gains `margin` on each side."""
-    if given is None:
-        given = stack(list(aminmax(input))).tolist() if input._spec.numel else (0, 1)
+    """The range to divide. One of no width gains `margin` on each side."""
     low, high = (fitting(op, each, dtype) for each in given)
     if not (math.isfinite(low) and math.isfinite(high) and low <= high):
         raise RuntimeError(f"{op}: the range from {low} to {high} must be finite and not fall")
@@ -61,9 +66,13 @@ def _ends(
 
 def _totals(found: Tensor, bins: int, weights: Tensor | None = None) -> Tensor:
     """Each bin's weight, or its count as int64. Values in no bin have the number `bins`."""
-    weights = found.new_ones(()).expand(found._spec.shape) if weights is None else widened(weights)
+    found = views.reshaped(found, (found._spec.numel,))
+    if weights is None:
+        weights = views.expand(tensor_beside(found, 1, dtypes.int64), found._spec.shape)
+    else:
+        weights = views.flatten(widened(weights))
     totals = found.new_zeros(bins + 1, dtype=weights._spec.dtype)
-    return index_add_into("new", totals, 0, views.flatten(found), views.flatten(weights))[:-1]
+    return run_of(index_add_into("new", totals, 0, found, weights), 0, 0, bins)
 
 
 @planned
@@ -71,6 +80,14 @@ def _plan_even_bins(spec: Spec, wide: dtypes.dtype) -> Call:
     result = contiguous_spec(spec.shape, dtypes.int64, spec.device)
     operands, types = (spec, float, float, float, int), (wide, wide, wide, wide, dtypes.int64)
     return call_of(Map("histc", (result,), operands, EVEN_BIN, types))
+
+
+@planned
+def _even_range(low: float, high: float, bins: int, wide: dtypes.dtype) -> tuple[float, ...]:
+    """The ends, and a power of two that keeps the arithmetic in range."""
+    low, high = _ends("histc", (low, high), wide, margin=1)
+    fits = 2 * (high - low) * bins < finfo(wide).max
+    return low, high, 1.0 if fits else 0.5 ** (bins.bit_length() + 2)
 
 
 @public
@@ -82,9 +99,9 @@ def histc(
     if not (dtype.is_floating_point or dtype.is_integer):
         raise unsupported_dtype("histc", dtype)
     wide = dtype.widened if dtype.is_floating_point else dtypes.float64
-    low, high = _ends("histc", input, None if min == max else (min, max), wide, margin=1)
-    scale = 1.0 if 2 * (high - low) * bins < finfo(wide).max else 0.5 ** (bins.bit_length() + 2)
-    counts = _totals(_plan_even_bins(input._spec, wide).run(input, low, high, scale, bins), bins)
+    low, high = _range_of(input) if min == max else (number_of("histc", x) for x in (min, max))
+    ends = _even_range(low, high, bins, wide)
+    counts = _totals(_plan_even_bins(input._spec, wide).run(input, *ends, bins), bins)
     held = narrowed("histc", counts, dtype) if dtype.is_integer else cast(counts, dtype)
     return deliver("histc", held, out)
 
@@ -129,7 +146,7 @@ def histogram(
         edges = _checked_edges(input, bins)
     else:
         steps = _bin_count("histogram", bins) + 1
-        ends = _ends("histogram", input, range, dtype, margin=0.5)
+        ends = _ends("histogram", _range_of(input) if range is None else range, dtype, margin=0.5)
         edges = linspace(*ends, steps, dtype=dtype, device=spec.device)
     totals = _totals(_bins_between(edges, input), edges._spec.numel - 1, weight)
     if density:

@@ -63,6 +63,17 @@ def test_sums_keep_the_signs_of_zeros(size, picks, row, dtype):
     assert total[1:].signbit().all()
 
 
+@pytest.mark.parametrize("size", [1024, 1025, 3000, 50_000])
+@pytest.mark.parametrize("run", [65, 1500])
+def test_a_long_run_among_short_ones_is_rounded_once(size, run):
+    """Each addition of a half would leave 2^24 as it is."""
+    rng = np.random.default_rng(0)
+    index = rng.permutation([*[size - 1] * run, *rng.integers(size - 1, size=1500)])
+    table = gt.full((size,), 2.0**24, device="cpu")
+    table.index_add_(0, on_cpu(index), gt.full(index.shape, 0.5, device="cpu"))
+    assert table[-1].item() == np.float32(2**24 + run / 2)
+
+
 @pytest.mark.parametrize("bad", [-1, 1000])
 @pytest.mark.parametrize(("size", "picks", "row"), SUMS)
 def test_a_late_bad_index_writes_nothing(size, picks, row, bad):
@@ -83,6 +94,16 @@ def test_a_late_bad_index_writes_nothing(size, picks, row, bad):
             op()
     assert (table == 1).all()
     assert not zeros.any()
+
+
+@pytest.mark.parametrize("length", [255, 256])
+def test_permutations_of_long_lines(length):
+    rng = np.random.default_rng(0)
+    values = on_cpu(rng.standard_normal((7, length)))
+    order = on_cpu(rng.random((7, length)).argsort(1))
+    moved = values.gather(1, order)
+    assert_same(moved.numpy(), np.take_along_axis(values.numpy(), order.numpy(), 1))
+    assert_same(gt.zeros_like(values).scatter_(1, order, moved).numpy(), values.numpy())
 
 
 @pytest.mark.parametrize("count", [3, 700])
@@ -128,10 +149,31 @@ def test_counts_and_distinct_values(count, name, low, high):
     for got, wanted in zip(on_cpu(values).unique(True, True, True), expected, strict=True):
         assert_same(got.numpy(), wanted)
     assert_same(on_cpu(values).unique().numpy(), expected[0])
+    starts = np.flatnonzero([True, *(values[1:] != values[:-1])])
+    distinct, lengths = on_cpu(values).unique_consecutive(return_counts=True)
+    assert_same(distinct.numpy(), values[starts])
+    assert_same(lengths.numpy(), np.diff(starts, append=count))
     if 0 <= low < 100:
         assert_same(
             on_cpu(values)[::2].bincount(None, 20).numpy(), np.bincount(values[::2], None, 20)
         )
+
+
+@pytest.mark.parametrize("count", [2**19, 2**19 + 1])
+def test_many_runs(count):
+    values = (np.arange(count) // 3).astype("int8")
+    assert_same(on_cpu(values).unique_consecutive().numpy(), values[::3])
+
+
+@pytest.mark.parametrize("invert", [False, True])
+@pytest.mark.parametrize(("count", "tests"), [(2000, 16), (2000, 17), (128, 128), (129, 128)])
+def test_isin(count, tests, invert):
+    rng = np.random.default_rng(0)
+    values, known = (rng.integers(200, size=n).astype("f") for n in (count, tests))
+    values[:2] = known[:2] = np.nan, 0.0
+    values[1] = -0.0
+    got = gt.isin(on_cpu(values), on_cpu(known), invert=invert)
+    assert_same(got.numpy(), (values[:, None] == known).any(1) != invert)
 
 
 def test_a_late_negative_is_not_counted():
@@ -163,14 +205,18 @@ def test_searches_of_many_values(length, right):
 
 @pytest.mark.parametrize("reduction", ["none", "sum", "mean"])
 @pytest.mark.parametrize("ignored", [-100, 0, 2])
+@pytest.mark.parametrize("has_weight", [False, True])
 @pytest.mark.parametrize("shape", [(5, 4), (700, 4), (30, 4, 9, 3)])
-def test_losses_of_classes(shape, ignored, reduction):
+def test_losses_of_classes(shape, has_weight, ignored, reduction):
     rng = np.random.default_rng(0)
     scores = laid_out(rng, rng.standard_normal(shape, "f"), may_expand=False)
     classes = rng.integers(4, size=(shape[0], *shape[2:]))
     classes[0], scores[0] = ignored, np.nan
     picked = -np.take_along_axis(scores, classes.clip(0)[:, None], 1)[:, 0].astype(float)
-    losses = np.where(classes == ignored, 0, picked)
-    expected = {"none": losses, "sum": losses.sum(), "mean": picked[classes != ignored].mean()}
-    got = F.nll_loss(on_cpu(scores), on_cpu(classes), ignore_index=ignored, reduction=reduction)
+    weight = np.float32([2, 0.5, 4, 1] if has_weight else [1] * 4)
+    shares = np.where(classes == ignored, 0, weight[classes.clip(0)])
+    losses = np.where(shares, picked * shares, 0)
+    expected = {"none": losses, "sum": losses.sum(), "mean": losses.sum() / shares.sum()}
+    operands = on_cpu(scores), on_cpu(classes), on_cpu(weight) if has_weight else None
+    got = F.nll_loss(*operands, ignore_index=ignored, reduction=reduction)
     np.testing.assert_allclose(got.numpy(), expected[reduction], rtol=2**-23)

@@ -12,28 +12,32 @@ from gpu_tensor.core.primitives import Gather, Kernel
 
 
 def prepare(work: ClassLoss) -> Kernel:
-    scores, target = work.tensors
+    scores, target, *_ = work.tensors
     shape = (target.shape[0], 1, *target.shape[1:])
     picked = contiguous_spec(target.shape, scores.dtype, scores.device)
-    views = [contiguous_spec(shape, each.dtype, each.device) for each in work.tensors]
+    views = [contiguous_spec(shape, each.dtype, each.device) for each in (scores, target)]
     pick = gather.prepare(Gather(work.op, (views[0],), (scores, views[1]), 1))
     is_reduced, ignored = work.reduction != "none", np.array(work.ignore_index, np.int64)
 
-    def kernel(result: Tensor, input: Tensor, classes: Tensor) -> None:
+    def kernel(result: Tensor, input: Tensor, classes: Tensor, weight: Any = None) -> None:
         is_ignored = classes._array == ignored
         if skipped := np.count_nonzero(is_ignored):
             given, classes = classes, allocated(target)
             np.multiply(given._array, ~is_ignored, classes._array)
         losses = allocated(picked) if is_reduced else result
         pick(losses, input, classes)
-        values: Any = losses._array
+        values, counted = losses._array, target.numel - skipped
+        if weight is not None:
+            weights = weight._array.take(classes._array, mode="wrap")
+            values *= weights
+            if skipped:
+                weights[is_ignored] = 0
+            counted = np.add.reduce(weights, None, np.float64)
         if skipped:
             values[is_ignored] = -0.0
         if is_reduced:
             total = 0.0 - np.add.reduce(values, None, np.float64)
-            result._array[()] = (
-                total / (target.numel - skipped) if work.reduction == "mean" else total
-            )
+            result._array[()] = total / counted if work.reduction == "mean" else total
         else:
             np.negative(values, values)
 

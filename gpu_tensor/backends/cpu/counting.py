@@ -4,20 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from gpu_tensor.backends.cpu import blocks, indices
-from gpu_tensor.backends.cpu.blocks import Array, Block, Grid
-from gpu_tensor.backends.cpu.scatter import compiled, sums
+from gpu_tensor.backends.cpu import blocks
+from gpu_tensor.backends.cpu.blocks import Array, Grid
+from gpu_tensor.backends.cpu.scatter.sums import tally
 from gpu_tensor.backends.cpu.selections import resizer
 from gpu_tensor.backends.cpu.threads import quiet
 from gpu_tensor.base import Tensor
 from gpu_tensor.core.cpu_primitives import Bincount, Unique, not_countable
 from gpu_tensor.core.primitives import Kernel
 from gpu_tensor.layout import Axis
-
-
-def _grid(values: Array) -> Grid:
-    axes = [Axis(len(values), ())]
-    return Grid(axes, blocks.fit(axes, blocks.BLOCK // 2), folded=[0])
 
 
 def _range(values: Array) -> tuple[int, int]:
@@ -28,25 +23,6 @@ def _range(values: Array) -> tuple[int, int]:
     grid = Grid(axes, blocks.fit(axes, blocks.BLOCK))
     grid.each(lambda block: ends.extend(_range(values[block])))
     return min(ends), max(ends)
-
-
-def _tally(values: Array, lowest: int, counts: Array) -> None:
-    """Sets counts[i] to the number of values that equal lowest + i. None is outside."""
-    if not compiled.repays(counts.dtype, len(values)):
-        counts[...] = np.bincount(_less(values, lowest), None, len(counts))
-        return
-    grid = _grid(values)
-    ones = np.ones(grid.sizes[0], np.int64)
-    counts[...] = 0
-
-    def add(block: Block, totals: Any) -> Any:
-        if totals is None:
-            totals = np.zeros_like(counts) if block[0].start else counts
-        index = _less(values[block], lowest)
-        compiled.add_at(totals[None, :, None], index, ones[: len(index)])
-        return totals
-
-    grid.fold(add, merge=np.ndarray.__iadd__, tasks=sums.copies_for(len(values), len(counts)))
 
 
 def _less(values: Array, lowest: int) -> Any:
@@ -61,7 +37,7 @@ def prepare_bincount(work: Bincount) -> Kernel:
         lowest, highest = _range(values) if len(values) else (0, -1)
         if lowest < 0:
             raise not_countable(values.shape, lowest, work.minlength)
-        _tally(values, 0, resize(result, max(highest + 1, work.minlength)))
+        tally(values, resize(result, max(highest + 1, work.minlength)))
 
     return kernel
 
@@ -69,11 +45,24 @@ def prepare_bincount(work: Bincount) -> Kernel:
 def _by_counting(values: Array, lowest: int, highest: int, work: Unique) -> tuple[Any, Any, Any]:
     lowest = 0 if 0 < lowest < highest < len(values) else lowest  # which saves a pass
     counts = np.empty(highest - lowest + 1, np.int64)
-    _tally(values, lowest, counts)
+    tally(values, counts, lambda block: _less(block, lowest))
     (present,), inverse = counts.nonzero(), None
     if work.with_inverse:
         inverse = (np.cumsum(counts > 0) - 1).take(_less(values, lowest))
     return present + lowest, inverse, counts[present]
+
+
+def _runs(values: Array, work: Unique) -> tuple[Any, Any, Any]:
+    """The first value of each run of equals; on request, each value's run, and their lengths."""
+    is_first = np.empty(len(values) + 1, bool)  # a run starts past the end too
+    is_first[0] = is_first[-1] = True
+    np.not_equal(values[1:], values[:-1], is_first[1:-1])
+    (starts,) = is_first.nonzero()
+    return (
+        values.take(starts[:-1]),
+        is_first[:-1].cumsum() - 1 if work.with_inverse else None,
+        starts[1:] - starts[:-1] if work.with_counts else None,
+    )
 
 
 def _by_sorting(values: Array, work: Unique, is_stable: bool) -> tuple[Any, Any, Any]:
@@ -84,33 +73,29 @@ def _by_sorting(values: Array, work: Unique, is_stable: bool) -> tuple[Any, Any,
         ordered.sort(kind=kind)
     if not is_stable and ordered[-1] != ordered[-1]:  # NaNs have lost their order and their bits
         return _by_sorting(values, work, True)
-    is_first = np.empty(len(values) + 1, bool)  # a run starts past the end too
-    is_first[0] = is_first[-1] = True
-    np.not_equal(ordered[1:], ordered[:-1], is_first[1:-1])
-    (starts,) = is_first.nonzero()
-    distinct, inverse = ordered.take(starts[:-1]), None
-    if not is_stable and values.dtype.kind == "f":
-        zero = slice(distinct.searchsorted(0), distinct.searchsorted(0, "right"))
+    distinct, inverse, counts = _runs(ordered, work)
+    if not is_stable and values.dtype.kind == "f":  # either zero may have come first
+        zero = slice(
+            *[distinct.searchsorted(values.dtype.type(0), side) for side in ("left", "right")]
+        )
         if zero.start < zero.stop:
             distinct[zero] = values[(values == 0).argmax()]
     if order is not None:
-        inverse = np.empty_like(order)
-        inverse[order] = is_first[:-1].cumsum() - 1
-    return distinct, inverse, starts[1:] - starts[:-1] if work.with_counts else None
+        inverse[order] = inverse.copy()
+    return distinct, inverse, counts
 
 
 def prepare_unique(work: Unique) -> Kernel:
     (source,) = work.tensors
     resize_values, resize_counts = resizer(work.result), resizer(work.results[-1])
-    flat, is_small = (
-        indices.shown(source.viewed((source.numel,), (1,))),
-        source.numel <= blocks.SMALL // 8,
-    )
+    is_small = source.numel <= blocks.SMALL // 8
     may_count = source.dtype.is_integer and source.numel > blocks.SMALL
 
     def kernel(*tensors: Tensor) -> None:
-        values = flat(tensors[-1])
-        if may_count and (ends := _range(values))[1] - ends[0] < len(values):
+        values = tensors[-1]._array.ravel()
+        if not work.sorts:
+            distinct, inverse, counts = quiet().run(_runs, values, work)
+        elif may_count and (ends := _range(values))[1] - ends[0] < len(values):
             distinct, inverse, counts = _by_counting(values, *ends, work)
         else:
             distinct, inverse, counts = quiet().run(_by_sorting, values, work, is_small)

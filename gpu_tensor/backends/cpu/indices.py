@@ -6,6 +6,7 @@ shape. Where the index repeats along a contiguous run of the table, whole rows m
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from gpu_tensor import layout
 from gpu_tensor.backends.cpu import blocks
 from gpu_tensor.backends.cpu.blocks import Array, Block, Grid, viewer
 from gpu_tensor.base import Spec, Tensor
+from gpu_tensor.core.dispatch import without_repeats
 from gpu_tensor.core.errors import bad_index
 from gpu_tensor.core.numpy_math import unexpanded
 from gpu_tensor.core.primitives import Gather, Kernel, Scatter
@@ -22,11 +24,12 @@ from gpu_tensor.layout import Axis
 
 TABLE, INDEX, ITEMS = range(3)
 _LEAST_STRIP = 64
-_LONG_LOOP = 1024  # NumPy broadcasts slowly along a shorter last axis
+_CACHE_LINE = 64  # bytes
+_LONG_LOOP = 256  # NumPy broadcasts slowly along a shorter last axis
 
 
 def any_view(kernel: Kernel) -> Kernel:
-    """Marks a kernel that reads no tensor's spec or array but through `viewer` or `shown`."""
+    """Marks a kernel that makes its own views, so tensors need only start where they should."""
     kernel.takes_any_view = True  # type: ignore[attr-defined]
     return kernel
 
@@ -105,7 +108,7 @@ def small_lookup(
 ) -> tuple[Callable[[Tensor], Array], Callable[[Tensor], Array]]:
     """Functions that give the flat table, and each item's checked offset in it."""
     step = np.array(table.strides[work.dim], np.intp)
-    checked, view = bounds_of(work, table, index).checked, shown(index)
+    checked, view = bounds_of(work, table, index).checked, shown(without_repeats(index))
     shape = list(index.shape)
     if index.numel > blocks.SMALL:  # for fewer, broadcasting would take longer than adding
         shape[work.dim] = 1
@@ -119,7 +122,9 @@ def small_lookup(
         values = checked(view(tensor))
         return (values if is_unit_step else values * step) + bases
 
-    return viewer([Axis(table.span, (1,))], 0, table.dtype), offsets
+    flat = viewer([Axis(table.span, (1,))], 0, table.dtype)
+    own = table if table.is_contiguous else None
+    return lambda x: x._array.ravel() if x._spec is own else flat(x), offsets
 
 
 def _item_axes(table: Spec, index: Spec, items: Spec, dim: int) -> list[Axis]:
@@ -201,6 +206,19 @@ class Lookup:
         if bases is not None and grid.cuts and self.row.size == 1 and grid.sizes[-2] < _LONG_LOOP:
             return np.broadcast_to(bases, grid.sizes[:-1]).copy()  # now, and not for every block
         return bases
+
+    def prefetcher(self, grid: Grid) -> Callable[[Array], object]:
+        """A function of a block's part of the table, which brings that into cache if it pays.
+
+        The processor reads ahead of a pass in order, but not of picks from all over a long line.
+        """
+        steps = zip(grid.sizes, self.strides, strict=False)
+        reach = sum((size - 1) * stride for size, stride in steps) + self.size * self.step
+        is_own = all(axis not in self.free for axis, *_ in grid.cuts)
+        is_dense = self.row.size == 1 and self.size >= _LONG_LOOP and reach <= 2 * prod(grid.sizes)
+        if not (grid.cuts and is_own and is_dense):
+            return len
+        return lambda part: part[: reach : _CACHE_LINE // part.itemsize, 0].copy()
 
     def locate(
         self, block: Block, index: Array, bases: Array | None, checked: Callable[[Array], Array]

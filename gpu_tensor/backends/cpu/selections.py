@@ -59,17 +59,17 @@ def _unravel(positions: Array, shape: Ints, columns: Sequence[Array]) -> None:
 
 def prepare_coordinates(work: Coordinates) -> Kernel:
     (mask,), shape, is_matrix = work.tensors, work.shape, work.result.rank == 2
-    flat, resize = indices.shown(mask.viewed((mask.numel,), (1,))), resizer(work.result)
+    resize = resizer(work.result)
     if mask.numel <= blocks.SMALL:
         table = np.argwhere(np.ones(shape, bool))
-        tables = [table.copy()] if is_matrix else list(table.T.copy())
+        tables = list(enumerate([table.copy()] if is_matrix else table.T.copy()))
 
         def look_up(*tensors: Tensor) -> None:
-            (found,) = flat(tensors[-1]).nonzero()
-            for result, known in zip(tensors, tables, strict=False):
-                known.take(found, 0, resize(result, len(found)), "wrap")
+            (found,) = tensors[-1]._array.ravel().nonzero()
+            for number, known in tables:
+                known.take(found, 0, resize(tensors[number], len(found)), "wrap")
 
-        return indices.any_view(look_up)
+        return look_up
 
     def kernel(*tensors: Tensor) -> None:
         def begin(total: int) -> list[Array]:
@@ -81,14 +81,14 @@ def prepare_coordinates(work: Coordinates) -> Kernel:
                 found += block.start
             _unravel(found, shape, [column[place] for column in columns])
 
-        _each_block(flat(tensors[-1]), blocks.BLOCK // 2, begin, write)
+        _each_block(tensors[-1]._array.ravel(), blocks.BLOCK // 2, begin, write)
 
-    return indices.any_view(kernel)
+    return kernel
 
 
 def prepare_compress(work: Compress) -> Kernel:
-    (source, mask), resize = work.tensors, resizer(work.result)
-    rows_of, flags_of = indices.shown(source), indices.shown(mask)
+    source, resize = work.tensors[0], resizer(work.result)
+    rows_of = indices.shown(source)
 
     def pick(rows: Array, found: Array, out: Array) -> None:
         if source.is_contiguous:
@@ -97,13 +97,13 @@ def prepare_compress(work: Compress) -> Kernel:
             out[...] = rows[found]
 
     def whole(result: Tensor, values: Tensor, flags: Tensor) -> None:
-        (found,) = flags_of(flags).nonzero()
+        (found,) = flags._array.ravel().nonzero()
         pick(rows_of(values), found, resize(result, len(found)))
 
     def kernel(result: Tensor, values: Tensor, flags: Tensor) -> None:
         rows = rows_of(values)
         _each_block(
-            flags_of(flags),
+            flags._array.ravel(),
             max(blocks.BLOCK // work.result.numel, 1),
             lambda total: resize(result, total),
             lambda out, place, block, found: pick(rows[block], found, out[place]),

@@ -61,6 +61,7 @@ def sweeper(work: Scatter) -> Callable[[Tensor, Tensor], Sweep]:
     is_apart = without_repeats(work.result).is_distinct
     budget = blocks.BLOCK * (blocks.STREAMED if lookup.row.size >= LONG_ROW else 1)
     grid = lookup.grid(budget, lookup.free if is_apart else range(len(lookup.axes) + 1))
+    prefetch = lookup.prefetcher(grid)
 
     def sweep_of(positions: Tensor, items: Tensor) -> Sweep:
         read = bounds.for_blocks(positions, work.in_place and bool(grid.cuts))
@@ -71,6 +72,7 @@ def sweeper(work: Scatter) -> Callable[[Tensor, Tensor], Sweep]:
 
             def write(block: Block) -> None:
                 start, offsets = lookup.locate(block, values, bases, read)
+                prefetch(tables[0][start:])
                 visit(offsets, updates[block], *[table[start:, block[-1]] for table in tables])
 
             grid.each(write)

@@ -4,6 +4,7 @@ Each piece is copied or widened, added to and rounded while it is in cache. Thre
 batches, or different updates with totals of their own, or different rows of the result.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -19,9 +20,7 @@ from gpu_tensor.layout import Axis
 
 _DENSE = 4  # updates for each element, from which a thread's own totals repay their merging
 _MOST_COPIES = 8
-_WIDE_ROW = (
-    64  # from here on, a row takes far longer to add than its index takes each thread to read
-)
+_WIDE_ROW = 64  # from here on, adding a row takes far longer than each thread's look at its index
 
 
 def prepare(work: Scatter, wide: dtype) -> Kernel | None:
@@ -35,13 +34,14 @@ def prepare(work: Scatter, wide: dtype) -> Kernel | None:
     if wide is not result.dtype and totals.SPARSE * slices.picks.size < slices.size:
         return None
     has_wide_rows = slices.batch.size == 1 and slices.row.size >= _WIDE_ROW
-    is_large = index.numel > blocks.BLOCK
-    if has_wide_rows and is_large and wide is result.dtype is source.dtype and source.is_contiguous:
+    is_one_chain = index.numel > blocks.BLOCK and _copies(slices.picks.size, slices.size) == 1
+    is_read_in_place = wide is result.dtype is source.dtype and source.is_contiguous
+    if has_wide_rows and is_one_chain and is_read_in_place:
         return indices.any_view(_by_targets(work, slices))
     return indices.any_view(_by_updates(work, slices, wide))
 
 
-def copies_for(updates: int, size: int) -> int:
+def _copies(updates: int, size: int) -> int:
     """How many separate totals to keep: a power of two, which shares out evenly."""
     return 1 << max(min(updates // (_DENSE * size), _MOST_COPIES).bit_length() - 1, 0)
 
@@ -51,10 +51,10 @@ def _by_updates(work: Scatter, slices: Slices, wide: dtype) -> Kernel:
     table_of, items_of = slices.table(work.result.dtype), slices.items(source.dtype)
     index_of = viewer([batch, picks], INDEX, index.dtype)
     bounds, is_widened = indices.bounds_of(work, work.result, index), wide is not work.result.dtype
-    element, rows = wide.numpy, max(blocks.BLOCK // 2 // row.size, 1)
+    element, rows = wide.numpy, max(blocks.BLOCK // row.size, 1)
     (batches,) = blocks.fit([batch], max(rows // max(size, picks.size), 1))
     grid = Grid([batch, picks], [batches, *blocks.fit([picks], rows)], folded=[1])
-    copies = copies_for(picks.size, size)
+    copies = _copies(picks.size, size)
 
     def kernel(result: Any, positions: Any, items: Any, start: Any = None) -> None:
         read = bounds.for_blocks(positions, work.in_place and bool(grid.cuts))
@@ -108,3 +108,23 @@ def _by_targets(work: Scatter, slices: Slices) -> Kernel:
         Grid([Axis(size, ())], [-(-size // parts)]).each(add)
 
     return kernel
+
+
+def tally(values: Array, counts: Array, bins_of: Callable[[Array], Array] = np.asarray) -> None:
+    """Sets each count to the number of values in that bin. No value's bin is out of range."""
+    if not compiled.repays(counts.dtype, len(values)):
+        counts[...] = np.bincount(bins_of(values), None, len(counts))
+        return
+    axes = [Axis(len(values), ())]
+    grid = Grid(axes, blocks.fit(axes, blocks.BLOCK // 2), folded=[0])
+    ones = np.ones(grid.sizes[0], counts.dtype)
+    counts[...] = 0
+
+    def add(block: Block, sums: Any) -> Any:
+        if sums is None:
+            sums = np.zeros_like(counts) if block[0].start else counts
+        bins = bins_of(values[block])
+        compiled.add_at(sums[None, :, None], bins, ones[: len(bins)])
+        return sums
+
+    grid.fold(add, merge=np.ndarray.__iadd__, tasks=_copies(len(values), len(counts)))
