@@ -7,7 +7,7 @@ from functools import lru_cache
 from math import prod
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from gpu_tensor import layout
+from gpu_tensor import dtypes, layout
 from gpu_tensor.core.recording import captures, recordings, settle_where, this_thread
 from gpu_tensor.devices import device
 from gpu_tensor.dtypes import dtype
@@ -36,7 +36,7 @@ class Size(tuple[int, ...]):
         return Size(tuple.__add__(self, other))
 
     def __repr__(self) -> str:
-        return f"gpu_tensor.Size({list(self)})"
+        return f"{dtypes.shown_package}.Size({list(self)})"
 
 
 class Spec:

@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+shown_package = "gpu_tensor"  # in reprs; programs that import it as torch look for "torch." there
+
 
 class Kind(IntEnum):
     """A value can be cast to its own kind or a higher one without changing its meaning."""
@@ -54,7 +56,7 @@ class dtype:
         return complex128 if self.to_real() is float64 else complex64
 
     def __repr__(self) -> str:
-        return f"gpu_tensor.{self.name}"
+        return f"{shown_package}.{self.name}"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return named, (self.name,)

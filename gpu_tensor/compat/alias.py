@@ -14,7 +14,7 @@ from importlib.metadata import Distribution, DistributionFinder
 from types import ModuleType
 from typing import Any, NoReturn
 
-from gpu_tensor import devices
+from gpu_tensor import devices, dtypes
 from gpu_tensor.compat import absent
 
 PYTORCH_VERSION = "2.13.0"  # the one whose behaviour we follow
@@ -121,4 +121,5 @@ def install() -> None:
     sys.meta_path.insert(0, _Importer())
     sys.modules["torch"] = package
     devices.prefer_cpu()
+    dtypes.shown_package = "torch"
     _pass_on_to_workers()

@@ -89,7 +89,7 @@ def as_type(input: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any
     """This tensor as a dtype or as a class such as LongTensor; alone, that class's name."""
     spec = input._spec
     if dtype is None:
-        return f"gpu_tensor.{'cuda.' * input.is_cuda}{_CLASS_NAMES[spec.dtype]}"
+        return f"{dtypes.shown_package}.{'cuda.' * input.is_cuda}{_CLASS_NAMES[spec.dtype]}"
     if isinstance(dtype, str):
         named = dtypes.checked("type", _DTYPES.get(dtype.rpartition(".")[2], dtype))
         return casting.to(input, "cuda" if ".cuda." in dtype else None, named)

@@ -3,7 +3,7 @@
 from enum import Enum
 from typing import Any
 
-from gpu_tensor import layout
+from gpu_tensor import dtypes, layout
 from gpu_tensor.base import Spec, contiguous_spec, spec_of
 from gpu_tensor.core.caching import planned
 from gpu_tensor.devices import device
@@ -21,7 +21,7 @@ class memory_format(Enum):
     channels_last_3d = "N, D, H, W, C"
 
     def __repr__(self) -> str:
-        return f"gpu_tensor.{self.name}"
+        return f"{dtypes.shown_package}.{self.name}"
 
 
 contiguous_format, preserve_format, channels_last, channels_last_3d = memory_format

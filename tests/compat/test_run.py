@@ -98,6 +98,10 @@ def test_every_form_of_import_gives_our_own_modules(passes):
                 assert module.__spec__.name == module.__name__ != name
         assert pickle.loads(pickle.dumps(nn.Linear(2, 3))).weight.shape == (3, 2)
 
+        x = torch.ones(2)
+        assert f"{x.dtype} {x.shape}" == "torch.float32 torch.Size([2])"
+        assert x.type() == "torch.FloatTensor"
+
         version = torch.__version__
         assert version >= "2.8" and version > (2, 9, 1) and version < "2.14" and version >= "2.13"
         assert importlib.metadata.version("torch") == version
