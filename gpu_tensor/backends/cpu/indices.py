@@ -100,7 +100,7 @@ def is_small(work: Gather | Scatter, index: Spec) -> bool:
     """Whether the items are few, or one block with few enough lines to keep their starts."""
     lines = index.numel // index.shape[work.dim]
     is_one_block = index.is_contiguous and index.numel <= blocks.BLOCK // 2
-    return index.numel <= blocks.SMALL or (is_one_block and lines <= 4 * blocks.SMALL)
+    return index.numel <= blocks.SMALL or (is_one_block and lines <= 8 * blocks.SMALL)
 
 
 def small_lookup(
