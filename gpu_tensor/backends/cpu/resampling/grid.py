@@ -50,10 +50,11 @@ def _axis_taps(work: GridSample, coordinates: Array, length: int, stride: int) -
     is_narrow = length * stride < 2**31 - 4  # 32 bits convert and multiply three times as fast
     at = _padded(work, at, length) if work.filter == "cubic" else at
     positions: Array = at.astype(np.int32 if is_narrow else np.int64)
-    is_inside = positions.view(f"u{positions.itemsize}") < length
+    unsigned = positions.view(f"u{positions.itemsize}")
+    is_inside = unsigned < length
     if is_inside.all():
         return _Taps(positions * stride, weights, None)
-    positions *= is_inside
+    np.minimum(unsigned, length - 1, out=unsigned)
     if weights is not None:
         weights *= is_inside
     return _Taps(positions * stride, weights, is_inside)
@@ -114,6 +115,22 @@ class _Sampler:
             flat[channel * self.strides[1] :].take(offsets, 0, out, "wrap")
         return values
 
+    def multiply(self, flat: Array, taps: _Taps, images: range, out: Array) -> bool:
+        """Fetches and weighs whole pixels in one pass, as a sparse matrix times the source.
+
+        False if that does not apply, or an element that stood in for a tap may have spread a NaN.
+        """
+        if not (self.is_by_pixel and flat.dtype == self.wide and taps.weights is not None):
+            return False
+        from scipy.sparse import csr_array
+
+        offsets = taps.offsets + np.arange(images.start, images.stop)[:, None] * self.strides[0]
+        weights, picks = (np.moveaxis(x, 0, -1).ravel() for x in (taps.weights, offsets))
+        starts, pixels = np.arange(0, len(picks) + 1, len(offsets)), flat.reshape(-1, self.channels)
+        sums = csr_array((weights, picks, starts), (len(starts) - 1, len(pixels))) @ pixels
+        out[...] = sums.T.reshape(out.shape)
+        return taps.is_inside is None or not isnan(sums.max())
+
     def weigh(self, values: Array, taps: _Taps, out: Array) -> None:
         if self.is_by_pixel:  # straight into `out`, einsum would walk across the pixels
             out[...] = np.einsum("ctip,tip->cip", values, taps.weights)
@@ -157,9 +174,11 @@ def prepare(work: GridSample) -> Kernel:
             taps, images = sampler.taps(points._array[block]), range(batch)[block[0]]
             for first in range(0, channels, step):
                 run = range(channels)[first : first + step]
-                values = converted(sampler.fetch(flat, taps.offsets, images, run), sampler.wide)
                 out = result._array[block[0], first : run.stop, *block[1:]]
                 out = out.reshape(len(images), len(run), -1).swapaxes(0, 1)  # a block is one run
+                if sampler.multiply(flat, taps, images, out):
+                    return
+                values = converted(sampler.fetch(flat, taps.offsets, images, run), sampler.wide)
                 total = out if out.dtype == sampler.wide else np.empty(out.shape, sampler.wide)
                 sampler.combine(values, taps, total)
                 if total is not out:

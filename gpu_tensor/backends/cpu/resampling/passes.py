@@ -10,7 +10,9 @@ from gpu_tensor.backends.cpu.blocks import Array, Block
 from gpu_tensor.backends.cpu.resampling.taps import ALL, Tap, Taps
 
 PRODUCTS_IN_A_BLOCK = 16  # with a smaller share of a block's taps, a call of BLAS does not pay
-BAND_ALONG_ROWS, BAND_ACROSS_ROWS = 16, 8  # results; a wider band multiplies more zeros
+WIDEST_BAND = 16  # results; a wider one multiplies more zeros
+BAND_STEP = 4  # across rows, a band's results lie within this many of the source's
+LONG_ROW = 1024  # for shorter ones, a band of two results does not repay its call
 _RAW: Final = "wrap"  # the fastest mode of `take`, and one that does not buffer its result
 
 
@@ -49,19 +51,23 @@ class Pass(NamedTuple):
         """Applies the weights by BLAS; False if that does not pay, or its zeros spread a NaN."""
         length, count = values.shape[self.axis], self.shape[self.axis]
         outer, inner = prod(self.shape[: self.axis]), prod(self.shape[self.axis + 1 :])
-        size = BAND_ALONG_ROWS if inner == 1 else BAND_ACROSS_ROWS
-        taps = len(self.taps.taps)
-        is_slight = taps * outer * size * inner <= blocks.BLOCK // PRODUCTS_IN_A_BLOCK
-        if max(length, count) <= 2 * size:
-            size = count
-        elif is_slight or length > taps * count:  # or it would read what no tap does
-            return False
-        rows, results = values.reshape(outer, length, inner), out.reshape(outer, count, inner)
-        for into, picks, matrix in self.taps.bands(size):
-            if inner == 1:
-                np.matmul(rows[:, picks, 0], matrix, out=results[:, into, 0])
-            else:
-                np.matmul(matrix.T, rows[:, picks], out=results[:, into])
+        if inner > 1:
+            results = out.reshape(outer, count, inner)
+            size = max(2 if inner >= LONG_ROW else 4, BAND_STEP * count // length)
+            for tap, matrices in self.taps.stacks(min(size, WIDEST_BAND)):
+                shape = outer, len(matrices), -1, inner
+                picked = self.pick(values, tap).reshape(shape)
+                np.matmul(matrices, picked, out=results[:, tap.into].reshape(shape))
+        else:
+            taps, size = len(self.taps.taps), WIDEST_BAND
+            is_slight = taps * outer * size <= blocks.BLOCK // PRODUCTS_IN_A_BLOCK
+            if max(length, count) <= 2 * size:
+                size = count
+            elif is_slight or length > taps * count:  # or it would read what no tap does
+                return False
+            rows, results = values.reshape(outer, length), out.reshape(outer, count)
+            for into, picks, matrix in self.taps.bands(size):
+                np.matmul(rows[:, picks], matrix, out=results[:, into])
         smaller = (values if length < count else out).reshape(-1)
         return isfinite(smaller.dot(smaller))
 

@@ -10,7 +10,7 @@ from gpu_tensor.backends.cpu import blocks
 from gpu_tensor.backends.cpu.blocks import Array, Block, Grid
 from gpu_tensor.backends.cpu.casts import converted, store
 from gpu_tensor.backends.cpu.resampling.passes import Pass
-from gpu_tensor.backends.cpu.resampling.taps import ALL, taps_of
+from gpu_tensor.backends.cpu.resampling.taps import ALL, Tap, Taps, taps_of
 from gpu_tensor.backends.cpu.threads import alone, quiet
 from gpu_tensor.base import Tensor
 from gpu_tensor.core.primitives import Kernel
@@ -38,6 +38,14 @@ def _copies(passes: list[Pass]) -> list[tuple[Block, Block]]:
         into, picks = zip(*[by_axis.get(axis, (ALL, ALL)) for axis in range(rank)], strict=True)
         copies.append((into, picks))
     return copies
+
+
+def _joined(rows: Pass, columns: Pass) -> Pass:
+    """Two copies along neighbouring axes as one, which reads only what it keeps."""
+    down, across = (np.asarray(step.taps.taps[0].picks) for step in (rows, columns))
+    picks, shape = np.ravel(down[:, None] * rows.shape[columns.axis] + across), columns.shape
+    shape = (*shape[: rows.axis], len(picks), *shape[columns.axis + 1 :])
+    return Pass(rows.axis, shape, Taps(ALL, [Tap(ALL, picks)]))
 
 
 class _Ranks:
@@ -86,6 +94,7 @@ class _Resampler:
         self.lengths = {self.order.index(a): source.shape[a] for a in range(2, result.rank)}
         self.rules = {self.order.index(axis): work.rules[axis - 2] for axis in work.pass_order()}
         self.is_pad = Padded in kinds
+        self.takes_pixels = work.combine == "copy" and is_inner and not (has_few or self.is_pad)
 
         self.rounds = work.combine == "mean" and not result.dtype.is_floating_point
         wide = result.dtype if work.combine == "copy" else result.dtype.widened
@@ -127,6 +136,8 @@ class _Resampler:
             total = total * (
                 taps.totals if isinstance(taps.totals, int) else step.along(taps.totals)
             )
+        if self.takes_pixels and len(passes) > 1 and passes[-2].axis + 1 == passes[-1].axis:
+            passes[-2:] = [_joined(*passes[-2:])]
         total = self.work.divisor or total
         divides = self.work.combine == "mean" and not (isinstance(total, int) and total == 1)
         divisor = np.asarray(total, self.wide) if divides else None

@@ -32,6 +32,13 @@ class Band(NamedTuple):
     matrix: Array  # (picks, results)
 
 
+class Stack(NamedTuple):
+    """Such pieces of one shape, for one call, without the elements that no tap reads."""
+
+    tap: Tap  # whose picks are those of each piece in turn
+    matrices: Array  # (pieces, results, picks)
+
+
 @dataclass
 class Taps:
     reach: slice  # of the source; picks count from its start
@@ -39,6 +46,7 @@ class Taps:
     totals: Array | int = 1  # what a mean divides each result by
     is_by_window: bool = False  # each `Tap` is instead all the picks of one result
     _bands: dict[int, list[Band]] = field(default_factory=dict)
+    _stacks: dict[int, list[Stack]] = field(default_factory=dict)
 
     def bands(self, size: int) -> list[Band]:
         """For `size` results each. The taps have weights."""
@@ -46,9 +54,43 @@ class Taps:
             self._bands[size] = list(_bands(self.taps, size))
         return self._bands[size]
 
+    def stacks(self, size: int) -> list[Stack]:
+        """One whose pieces have `size` results each, and one for any results that are left."""
+        if size not in self._stacks:
+            picks, weights = _tables(self.taps)
+            count = picks.shape[1]
+            runs = slice(0, count - count % size), slice(count - count % size, count)
+            self._stacks[size] = [
+                _stack(into, picks[:, into], weights[:, into], min(size, into.stop - into.start))
+                for into in runs
+                if into.start < into.stop
+            ]
+        return self._stacks[size]
+
+
+def _tables(taps: list[Any]) -> tuple[Array, Array]:
+    return np.stack([x.picks for x in taps]), np.stack([x.weights for x in taps])
+
+
+def _stack(into: slice, picks: Array, weights: Array, size: int) -> Stack:
+    """A piece that reads fewer elements than the others repeats its first, with no weight."""
+    pieces, results = np.divmod(np.arange(picks.shape[1]), size)
+    span = int(picks.max()) + 1
+    keys, numbers = np.unique(pieces * span + picks, return_inverse=True)
+    owners, elements = np.divmod(keys, span)
+    firsts = np.searchsorted(owners, np.arange(pieces[-1] + 1))
+    places = np.arange(len(keys)) - firsts[owners]
+    read = elements[firsts, None].repeat(places.max() + 1, 1)
+    read[owners, places] = elements
+    matrices = np.zeros((len(read), size, read.shape[1]), weights.dtype)
+    np.add.at(matrices, (pieces, results, places[numbers]), weights)
+    read = read.ravel()
+    is_run = (np.diff(read) == 1).all()
+    return Stack(Tap(into, slice(read[0], read[-1] + 1) if is_run else read), matrices)
+
 
 def _bands(taps: list[Any], size: int) -> Iterator[Band]:
-    picks, weights = np.stack([x.picks for x in taps]), np.stack([x.weights for x in taps])
+    picks, weights = _tables(taps)
     for first in range(0, picks.shape[1], size):
         into = slice(first, first + size)
         low, high, count = (
