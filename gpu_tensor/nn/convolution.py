@@ -4,26 +4,27 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from gpu_tensor import dtypes, layout
-from gpu_tensor.base import Spec, Tensor, spec_of
+from gpu_tensor import dtypes
+from gpu_tensor.base import Spec, Tensor
 from gpu_tensor.core import settings
 from gpu_tensor.core.caching import planned
 from gpu_tensor.core.dispatch import Call, call_of, common_device
 from gpu_tensor.core.primitives import Convolution
+from gpu_tensor.core.resampling import image_spec, keeps_channels_last
 from gpu_tensor.devices import CPU
 from gpu_tensor.layout import Ints
 from gpu_tensor.ops import complex_numbers
 from gpu_tensor.ops.arguments import ints_of, named, public, require_one_dtype, unsupported_dtype
+from gpu_tensor.ops.resampling import per_axis
 
 PerDim = int | Sequence[int]
 
 
 def _per_dim(op: str, name: str, given: Ints, rank: int, least: int) -> Ints:
-    if len(given) not in (1, rank):
-        raise RuntimeError(f"{op}: {name} must be one number or {rank}, not {given}")
+    values = per_axis(op, name, given, rank)
     if min(given) < least:
         raise RuntimeError(f"{op}: {name} must be at least {least}, not {given}")
-    return given * (rank // len(given))
+    return values
 
 
 def _margins(op: str, padding: Ints | str, reaches: Ints, stride: Ints) -> tuple[Ints, Ints]:
@@ -115,10 +116,11 @@ def _plan(
         raise NotImplementedError(f"{op}: a GPU takes no {dtype.name} tensors; cast them to floats")
     if input.rank == rank + 1:
         input = input.viewed((1, *input.shape), (0, *input.strides))
-    shape = (input.shape[0], channels, *sizes)
-    is_last = any(layout.suggests_channels_last(x.shape, x.strides) for x in (input, weight))
-    strides = layout.dense_strides(shape, (0, *range(2, rank + 2), 1) if is_last else None)
-    results, operands = (spec_of(shape, strides, dtype, place),), (input, *specs[1:])
+    shape, is_last = (
+        (input.shape[0], channels, *sizes),
+        any(map(keeps_channels_last, (input, weight))),
+    )
+    results, operands = (image_spec(input, shape, is_last, dtype),), (input, *specs[1:])
     preferences = settings.get_float32_matmul_precision(), settings.preferred_blas_library()
     return call_of(
         Convolution(

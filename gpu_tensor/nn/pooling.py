@@ -47,8 +47,18 @@ def _count(op: str, rule: Sliding, length: int, ceil_mode: bool) -> int:
     return count - ((count - 1) * stride >= length + padding)  # it would start in the padding
 
 
+def _gives_channels_last(op: str, spec: Spec, dims: int, with_indices: bool) -> bool:
+    """As PyTorch's pools do, since that decides whether a later `view` works."""
+    if spec.rank != dims + 2:
+        return False
+    if dims == 1 and (op != "max_pool1d" or with_indices):  # as an image of one row
+        (*outer, length), (*steps, step) = spec.shape, spec.strides
+        return keeps_channels_last(spec.viewed((*outer, 1, length), (*steps, length * step, step)))
+    return (dims == 2 or op == "max_pool3d") and keeps_channels_last(spec)
+
+
 def _as_reduction(
-    op: str, spec: Spec, rules: Sequence[Rule], counts: Ints, how: Combine
+    op: str, spec: Spec, rules: Sequence[Rule], counts: Ints, how: Combine, channels_last: bool
 ) -> Call | None:
     """For large windows or whole images, if no window is cut short."""
     source, windows = batched(op, spec, len(rules)), []
@@ -63,10 +73,7 @@ def _as_reduction(
     kernels = [rule.kernel for rule in windows]
     if not source.numel or (prod(counts) > 1 and prod(kernels) < LEAST_REDUCED_WINDOW):
         return None
-    shape, is_inner = (
-        (*source.shape[:2], *counts),
-        source is spec and keeps_channels_last(spec) and prod(counts) > 1,
-    )
+    shape, is_inner = (*source.shape[:2], *counts), channels_last and prod(counts) > 1
     steps = [x.stride * step for x, step in zip(windows, source.strides[2:], strict=True)]
     kept = list(zip(shape, (*source.strides[:2], *steps), strict=True))
     if is_inner:
@@ -91,8 +98,12 @@ def _plan_pool(
 ) -> Call:
     if combine == "max" and (spec.dtype.is_complex or spec.dtype is dtypes.bool_):
         raise unsupported_dtype(op, spec.dtype)
-    reduction = None if with_indices or divisor else _as_reduction(op, spec, rules, counts, combine)
-    return reduction or plan_resample(op, spec, rules, counts, combine, with_indices, divisor)
+    pool, is_inner = (
+        (op, spec, rules, counts, combine),
+        _gives_channels_last(op, spec, len(rules), with_indices),
+    )
+    reduction = None if with_indices or divisor else _as_reduction(*pool, is_inner)
+    return reduction or plan_resample(*pool, with_indices, divisor, is_inner)
 
 
 @planned

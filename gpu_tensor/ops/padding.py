@@ -73,7 +73,8 @@ def _plan_from_own_values(spec: Spec, widths: Ints, mode: PadMode, keeps_order: 
             raise RuntimeError(f"pad: cannot {mode}-pad size {size} by {before} and {after}")
         rules.append(Padded(mode, before) if before or after else None)
         counts.append(size + before + after)
-    return plan_resample("pad", spec, rules, tuple(counts), "copy", keeps_order=keeps_order)
+    is_inner = keeps_order and keeps_channels_last(spec)
+    return plan_resample("pad", spec, rules, tuple(counts), "copy", channels_last=is_inner)
 
 
 def _from_own_values(input: Tensor, widths: Ints, mode: PadMode) -> Tensor:
@@ -97,7 +98,7 @@ def pad(
     if len(widths) % 2 or len(widths) > 2 * len(shape):
         raise RuntimeError(f"pad: {widths} is not a pair for each of some last dims of {shape}")
     if mode == "constant" or not widths:
-        return _with_constant(input, widths, value or 0)
+        return _with_constant(input, widths, 0 if value is None else value)
     if mode not in ("reflect", "replicate", "circular"):
         raise NotImplementedError(f"pad: mode {mode!r} is not known")
     if value:

@@ -39,11 +39,12 @@ def plan_resample(
     combine: Literal["copy", "mean", "max"],
     with_indices: bool = False,
     divisor: int | None = None,
-    keeps_order: bool = True,
+    channels_last: bool | None = None,
 ) -> Call:
-    """As in PyTorch, a batch of channels-last images or volumes gives another."""
+    """Unless told otherwise, a batch of channels-last images or volumes gives another."""
     source = batched(op, spec, len(rules))
-    is_inner = keeps_order and source is spec and keeps_channels_last(spec)
+    is_inner = keeps_channels_last(spec) if channels_last is None else channels_last
+    is_inner &= source is spec
     elements = (spec.dtype, dtypes.int64) if with_indices else (spec.dtype,)
     results = tuple(image_spec(spec, (*source.shape[:2], *counts), is_inner, x) for x in elements)
     work = Resample(op, results, (source,), tuple(rules), combine, divisor)

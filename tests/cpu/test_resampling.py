@@ -2,6 +2,7 @@
 # ruff: noqa: E501
 
 import tracemalloc
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -23,6 +24,7 @@ CALLS = {
     "adaptive max": lambda F, x: F.adaptive_max_pool2d(x, (2, 50), True),
     "adaptive mean": lambda F, x: F.adaptive_avg_pool2d(x, (25, 2)),
     "nearest": lambda F, x: F.interpolate(x, (70, 29)),
+    "fewer nearest": lambda F, x: F.interpolate(x, (17, 90)),
     "bilinear": lambda F, x: F.interpolate(x, scale_factor=(2, 4), mode="bilinear"),
     "sparse bilinear": lambda F, x: F.interpolate(x, scale_factor=0.25, mode="bilinear"),
     "bicubic": lambda F, x: F.interpolate(x, scale_factor=(0.5, 2), mode="bicubic"),
@@ -59,6 +61,28 @@ def test_grids_on_any_layout(mode, padding):
             lambda F, x, grid, view=view: F.grid_sample(view(x), grid, mode, padding, False),
             *("cpu", "float32", images, grid),
         )
+
+
+@pytest.mark.usefixtures("either_blocks")
+@pytest.mark.parametrize("dtype", ["float32", "float64", "float16"])
+def test_grids_on_finite_pixels(dtype):
+    """Which a sparse product samples, if they need no widening."""
+    for shape in ((3, 6, 9, 8), (2, 4, 5, 6, 9)):
+        grid = drawn((shape[0], *(7, 5, 3)[: len(shape) - 2], len(shape) - 2), scale=0.5)
+        call = lambda F, x, grid: F.grid_sample(last(x), grid, align_corners=False)  # noqa: E731
+        assert_agrees(call, "cpu", dtype, drawn(shape), grid)
+
+
+@pytest.mark.parametrize("width", [1023, 1024])
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+def test_bands_of_any_width_across_rows(mode, width):
+    for height, antialias in product((1, 3, 7, 10, 19, 41, 101), (False, True)):
+        resize = partial(resized, size=(height, width), mode=mode, antialias=antialias)
+        assert_agrees(resize, "cpu", "float64", drawn((1, 2, 20, width)))
+
+
+def resized(F, x, **options):
+    return F.interpolate(x, **options)
 
 
 @pytest.mark.parametrize("mode", ["nearest", "nearest-exact", "bilinear"])

@@ -1,5 +1,6 @@
 """The modules that pool, resize and pad; their functions' memory order and errors."""
 
+import numpy as np
 import pytest
 import torch
 
@@ -99,3 +100,25 @@ def test_antialias_to_one_column_keeps_the_rows():
 def test_bad_arguments_are_named(call, error, words):
     with pytest.raises(error, match=words):
         call(gt.zeros(2, 4, 6, 6, device="cpu"))
+
+
+@pytest.mark.parametrize("dims", [1, 2, 3])
+@pytest.mark.parametrize("name", ["max_pool", "avg_pool", "adaptive_max_pool", "adaptive_avg_pool"])
+def test_pools_of_channels_last_have_the_strides_of_pytorch(name, dims):
+    """Models call `view` on the result, or on a permutation of it."""
+    images = torch.randn(2, *(5, 6, 520)[-dims:], 9).movedim(-1, 1)
+    for size in (2, 3, *[260] * (dims == 1)):
+        ours = getattr(F, f"{name}{dims}d")(gt.from_numpy(images.numpy()), size)
+        theirs = getattr(torch.nn.functional, f"{name}{dims}d")(images, size)
+        assert ours.is_contiguous() == theirs.is_contiguous()
+        assert ours.movedim(1, -1).is_contiguous() == theirs.movedim(1, -1).is_contiguous()
+        np.testing.assert_allclose(ours.numpy(), theirs.numpy(), atol=1e-6)
+
+
+def test_a_signal_with_channels_last_is_pooled_as_a_contiguous_one(device):
+    tokens = gt.arange(96.0, device="cpu").view(2, 12, 4)
+    assert F.avg_pool1d(tokens.to(device).mT, 2).mT.cpu().equal(tokens[:, ::2] + 2)
+
+
+def test_a_pad_keeps_the_sign_of_zero():
+    assert F.pad(gt.ones(1), (1, 0), value=-0.0).signbit().tolist() == [True, False]

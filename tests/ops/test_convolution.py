@@ -54,7 +54,7 @@ test_same_as_torch_on_the_cpu = same_as_torch_on_the_cpu(
         ([(4, 0, 5), (6, 4, 3, 3)], {"padding": 2}, "only the batch may be empty"),
         ([(4, 5, 5), (6, 4, 3, 3), (1,)], {}, r"needs a bias \(6,\), not \(1,\)"),
         ([(4, 5, 5), (6, 4, 3, 3)], {"dilation": 3}, r"input \(4, 5, 5\) is too small"),
-        ([(4, 5, 5), (6, 4, 3, 3)], {"stride": (1, 1, 1)}, "stride must be one number or 2"),
+        ([(4, 5, 5), (6, 4, 3, 3)], {"stride": (1, 1, 1)}, "stride must be one int or one for"),
         ([(4, 5, 5), (6, 4, 3, 3)], {"stride": 0}, "stride must be at least 1"),
         ([(4, 5, 5), (6, 4, 3, 3)], {"padding": -1}, "padding must be at least 0"),
         ([(4, 5, 5), (6, 4, 3, 3)], {"padding": "full"}, "'same' or 'valid', not 'full'"),
