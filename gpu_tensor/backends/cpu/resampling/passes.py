@@ -52,7 +52,7 @@ class Pass(NamedTuple):
         length, count = values.shape[self.axis], self.shape[self.axis]
         outer, inner = prod(self.shape[: self.axis]), prod(self.shape[self.axis + 1 :])
         if inner > 1:
-            results = out.reshape(outer, count, inner)
+            results: Array = out.reshape(outer, count, inner)
             size = max(2 if inner >= LONG_ROW else 4, BAND_STEP * count // length)
             for tap, matrices in self.taps.stacks(min(size, WIDEST_BAND)):
                 shape = outer, len(matrices), -1, inner
