@@ -101,6 +101,31 @@ def test_a_bad_thread_count_is_refused(count):
     assert threads.get_num_threads() == 3
 
 
+def test_each_thread_starts_on_its_own_run_of_tasks():
+    meeting, firsts, done = threading.Barrier(3, timeout=PATIENCE), {}, []
+
+    def task(number):
+        if firsts.setdefault(threading.get_ident(), number) == number:
+            meeting.wait()
+        done.append(number)
+        yield
+
+    threads.run(30, task)
+    assert firsts[threading.get_ident()] == 0
+    assert sorted(firsts.values()) == [0, 10, 20]
+    assert sorted(done) == list(range(30))
+
+
+@pytest.mark.parametrize(("rows", "is_shared"), [(3, False), (7, True)])
+def test_light_work_on_a_few_blocks_stays_on_one_thread(small_blocks, monkeypatch, rows, is_shared):
+    x, jobs, run = gt.ones(rows * blocks.BLOCK // 8, 8), [], threads.run
+    monkeypatch.setattr(threads, "run", lambda count, task: (jobs.append(count), run(count, task)))
+    sums, differences = x.sum(1), x - x[0]
+    assert len(jobs) == 2 * is_shared
+    assert (sums == 8).all()
+    assert not differences.any()
+
+
 def test_the_earliest_error_is_raised():
     later_has_failed = threading.Event()
 

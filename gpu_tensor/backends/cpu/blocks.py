@@ -70,6 +70,16 @@ def enlargement(elements: int, most: int) -> int:
     return factor
 
 
+def light_block(elements: int, most: int, unshared: int = 3) -> int:
+    """The size of block for a few quick passes. Up to `unshared` blocks are one.
+
+    There a second thread loses more by waking, and by fetching from another core's cache, than it
+    saves.
+    """
+    is_unshared = most > 1 and elements <= unshared * BLOCK
+    return max(elements, BLOCK) if is_unshared else BLOCK * enlargement(elements, most)
+
+
 def streamed_block(elements: int, itemsize: int) -> int | None:
     """The size of block for one pass at the speed of memory; None if one thread is sooner."""
     words = elements * itemsize // 4
@@ -116,6 +126,11 @@ class Grid:
             block[axis] = slice(position * size, min((position + 1) * size, block[axis].stop))
         return tuple(block)
 
+    def _uncut(self, function: Callable[..., object], *arguments: Any) -> None:
+        """On more than a usual block, BLAS would start threads of its own."""
+        run = threads.alone if prod(self.sizes) > BLOCK else threads.quiet().run
+        run(function, *arguments)
+
     def each(self, work: Callable[[Block], object]) -> None:
         """Calls `work` on every block: chains side by side, and the blocks of one in order."""
 
@@ -124,7 +139,7 @@ class Grid:
             return ()
 
         if not self.cuts:
-            threads.quiet().run(work, self.whole)
+            self._uncut(work, self.whole)
         elif self.depth == 1:
             threads.run(self.chains, visit)
         else:
@@ -142,7 +157,7 @@ class Grid:
         Given `merge`, a few long chains are cut into about `tasks` pieces that run side by side.
         """
         if not self.cuts:
-            threads.quiet().run(lambda: finish(self.whole, step(self.whole, None)))
+            self._uncut(lambda: finish(self.whole, step(self.whole, None)))
             return
         depth = self.depth
         pieces = min(depth, -(-tasks // self.chains)) if merge else 1

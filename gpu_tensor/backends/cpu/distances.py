@@ -20,6 +20,7 @@ _NORM = reducers.norm(1)
 _FLOAT64 = np.dtype(np.float64)
 _SHALLOW = 16  # with so few coordinates many pairs cancel, and a product in float64 costs little
 _WORTH_A_SAMPLE = 1 << 23  # multiplications
+_WORTH_THREADS = 1 << 25  # multiplications, with those that finishing a pair is worth
 _WIDE_SHARE = 2.0**-23  # as LEAST_SHARE, for float32 points multiplied in float64
 _NEAR = 64  # a centre is near if its square times this share is under the variance
 
@@ -51,6 +52,8 @@ def prepare(work: Distances) -> Kernel:
 def _tile(shape: layout.Ints, depth: int) -> list[int]:
     """Halved until it fits the cache and each core has one. Deep points need large products."""
     sizes, most = list(shape), blocks.BLOCK * (2 if depth <= 4 * _SHALLOW else blocks.STREAMED)
+    if prod(shape) * (depth + 2 * _SHALLOW) <= _WORTH_THREADS:
+        return sizes
     while True:
         *batch, m, n = sizes
         footprint = prod(batch) * (m * n + (m + n) * min(depth, 256) // 2)

@@ -104,6 +104,8 @@ def _block_size(work: Map, axes: list[Axis], wide: list[dtype], is_light: bool) 
     is_converted = any(isinstance(x, Spec) and x.dtype is not read_as for x, read_as in pairs)
     if is_light and not is_converted and len(axes) == 1 and max(axes[0].strides) == 1:
         return blocks.streamed_block(work.result.numel, wide[-1].itemsize)
+    if is_light and not is_converted:
+        return blocks.light_block(work.result.numel, 2)
     return blocks.BLOCK * blocks.enlargement(work.result.numel, 2)
 
 

@@ -45,7 +45,7 @@ def prepare(work: Softmax) -> Kernel:
     if needed > blocks.BLOCK:
         return _two_visits(work, tensors)
     grid = tensors.grid(
-        length, blocks.BLOCK * blocks.enlargement(source.numel, blocks.STREAMED if is_native else 1)
+        length, blocks.light_block(source.numel, blocks.STREAMED if is_native else 1, 2)
     )
 
     def kernel(result: Any, x: Any) -> None:

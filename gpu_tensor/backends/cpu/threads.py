@@ -1,8 +1,8 @@
 """The thread pool that all primitives share, and the conditions that NumPy runs under."""
 
-import itertools
 import os
 import threading
+from collections import deque
 from collections.abc import Callable, Iterable
 from contextvars import Context
 from queue import SimpleQueue
@@ -42,37 +42,53 @@ def set_num_threads(count: int, /) -> None:
 
 
 class _Job:
-    """Numbered tasks, which the caller and its helpers take in turn."""
+    """Numbered tasks. Each thread has a run of them, and then helps from the ends of the others.
+
+    So from one op to the next a core meets the same part of a tensor, which its cache may hold.
+    """
 
     def __init__(self, count: int, task: Callable[[int], Iterable[None]]) -> None:
-        self.count, self.task = count, task
-        self.numbers = itertools.count()
+        self.task = task
+        shares = min(count, get_num_threads()) if count > 1 else 1
+        self.runs = [
+            deque(range(n * count // shares, (n + 1) * count // shares)) for n in range(shares)
+        ]
         self.errors: dict[int, Exception] = {}
         self.is_over = False
 
-    def work(self) -> None:
-        # Tasks that were taken before a failure still finish, so the first error is always found.
-        while not (self.errors or self.is_over) and (number := next(self.numbers)) < self.count:
-            try:
-                for _ in self.task(number):
-                    if self.is_over:
-                        return
-            except Exception as error:
-                self.errors[number] = error
+    def work(self, share: int) -> None:
+        for run in self.runs[share:] + self.runs[:share]:
+            take = run.popleft if run is self.runs[share] else run.pop
+            while run and not self.is_over:
+                try:
+                    number = take()
+                except IndexError:  # another thread was sooner
+                    break
+                # After a failure the earlier tasks still run, so the first error is always found.
+                if not self.errors or number < min(self.errors):
+                    self._do(number)
+
+    def _do(self, number: int) -> None:
+        try:
+            for _ in self.task(number):
+                if self.is_over:
+                    return
+        except Exception as error:
+            self.errors[number] = error
 
 
 class _Pool:
     def __init__(self) -> None:
         self.lock = threading.RLock()
-        self.requests: SimpleQueue[tuple[_Job, threading.Lock]] = SimpleQueue()
+        self.requests: SimpleQueue[tuple[_Job, int, threading.Lock]] = SimpleQueue()
         self.size = 0
 
     def serve(self) -> None:
         blas.hold_this_thread()
         while True:
-            job, busy = self.requests.get()
+            job, share, busy = self.requests.get()
             with busy:
-                quiet().run(job.work)
+                quiet().run(job.work, share)
 
     def grow(self, helpers: int) -> None:
         with self.lock:
@@ -107,14 +123,14 @@ def run(count: int, task: Callable[[int], Iterable[None]]) -> None:
 
 def _share_out(job: _Job) -> None:
     pool = _pool
-    helpers = min(job.count, get_num_threads()) - 1 if job.count > 1 else 0
+    helpers = len(job.runs) - 1
     locks = [threading.Lock() for _ in range(helpers)]
     try:
         if pool.size < helpers:
             pool.grow(helpers)
-        for busy in locks[: pool.size]:
-            pool.requests.put((job, busy))
-        quiet().run(job.work)
+        for share, busy in enumerate(locks[: pool.size], 1):
+            pool.requests.put((job, share, busy))
+        quiet().run(job.work, 0)
         _wait_for(locks)
     except BaseException:
         job.is_over = True
