@@ -261,6 +261,21 @@ def test_short_rows(small_blocks, monkeypatch, rows, width):
             assert_same(mapped(operators.SUB, "float32", result, x, y), expected)
 
 
+@pytest.mark.parametrize(
+    "shape", [(70, 60, 4), (70, 60, 5), (600, 7, 32), (600, 7, 33), (3, 1401, 8), (60, 60, 8)]
+)
+def test_all_pairs_of_short_rows(monkeypatch, shape):
+    (n, m, width), rng = shape, np.random.default_rng(7)
+    for block in (512, 1 << 18):
+        monkeypatch.setattr(blocks, "BLOCK", block)
+        rows = draw_values(rng, (n, 2, width), "float32")[:, :1]
+        for other, name in ((m, width), "float32"), ((m, width), "bfloat16"), (shape, "float32"):
+            y = draw_values(rng, other, name)
+            expected = rows - y.astype(np.float32)
+            result = y if other == shape else blank(shape, "float32")
+            assert_same(mapped(operators.SUB, "float32", result, rows, y), expected)
+
+
 def test_a_remembered_number_keeps_the_sign_of_its_zero():
     x = gt.ones(3, device="cpu")
     assert [(x / zero)[0].item() for zero in (0.0, -0.0, 0.0)] == [math.inf, -math.inf, math.inf]

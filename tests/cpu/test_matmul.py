@@ -69,7 +69,16 @@ def test_zero_times_infinity_is_nan(shapes):
 
 @pytest.mark.parametrize("name", ["float32", "float16"])
 @pytest.mark.parametrize(
-    "shape", [(5, 2001, 300), (2001, 5, 300), (70_000, 3, 8), (40, 7001, 120), (41, 700, 120)]
+    "shape",
+    [
+        (5, 2001, 300),
+        (2001, 5, 300),
+        (70_000, 3, 8),
+        (40, 7001, 120),
+        (41, 700, 120),
+        (32, 700, 256),
+        (32, 700, 257),
+    ],
 )
 @pytest.mark.parametrize("order", ["C", "F"])
 def test_skinny_products_are_cut_into_panels(name, shape, order):

@@ -13,6 +13,7 @@ SKINNY = 16  # with this few rows or columns a product is bound by memory
 # run along K, up to this many results.
 _UNPACKED_PRODUCTS, _UNPACKED_RESULTS = 10**6, 1200
 _LEAST_PANEL = 32
+_MOST_SHALLOW = 256  # up to this K, transposing a result costs as much as packing saves
 _MOST_SWAPPED = 128  # rows
 LONG = 4096  # for a small result BLAS adds in one chain, which drifts when K is longer
 
@@ -28,6 +29,11 @@ def _unsplit(left: Array, right: Array, out: Array | None) -> Any:
     if 1 < min(m, n) <= SKINNY and (panel := _panel_width(left, right)):
         out = _result(left, right, out)
         _by_panels(*((left, right, out) if m <= n else (right.mT, left.mT, out.mT)), panel)
+        return out
+    is_along = left.strides[-1] == right.strides[-2] == left.itemsize
+    if is_along and SKINNY < m <= _LEAST_PANEL and 32 <= k <= _MOST_SHALLOW and n >= 8 * m:
+        out = _result(left, right, out)
+        _by_panels(left, right, out, _LEAST_PANEL)
         return out
     has_few_rows = 1 < m <= min(k // 3, n // 3, _MOST_SWAPPED) and m * n > _UNPACKED_RESULTS
     if has_few_rows and right.strides[-2] == right.itemsize:

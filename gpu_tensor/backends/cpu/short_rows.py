@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from gpu_tensor import layout
 from gpu_tensor.backends.cpu import blocks
 from gpu_tensor.backends.cpu.blocks import Array
@@ -12,7 +14,7 @@ from gpu_tensor.layout import Axis
 Apply = Callable[[Array, list[Array]], object]
 
 FEW_COLUMNS = 4
-_WIDEST_JOINED = 64
+_WIDEST_JOINED, _WIDEST_PAIRED = 64, 32
 _JOINED = 1 << 12  # elements in a row that is made of short ones
 
 
@@ -46,6 +48,23 @@ def _by_joined_rows(apply: Apply) -> Apply:
     return joined_rows
 
 
+def _by_pairs_of_rows(apply: Apply, width: int) -> Apply:
+    """As in `x[:, None] - y`. Copies of each of x's rows make one row, as wide as all of y."""
+    on_matrices = _by_joined_rows(apply) if width <= _JOINED // 2 else apply
+
+    def pairs_of_rows(out: Array, values: list[Array]) -> None:
+        def as_matrix(x: Array) -> Array:
+            if x.size == 1:
+                return x.reshape(())
+            if x.shape[1] == 1:
+                x = x.take(np.zeros(out.shape[1], np.intp), 1)
+            return x.reshape(len(x), -1)
+
+        on_matrices(out.reshape(len(out), -1), [as_matrix(unexpanded(x)) for x in values])
+
+    return pairs_of_rows
+
+
 def lengthened(apply: Apply, axes: Sequence[Axis], is_light: bool) -> Apply | None:
     """The same work in longer loops, if that pays. The axes are merged, and the result's first."""
     *outer, inner = axes
@@ -56,4 +75,10 @@ def lengthened(apply: Apply, axes: Sequence[Axis], is_light: bool) -> Apply | No
         result, *operands = zip(outer[0].strides, inner.strides, strict=True)
         if result == dense and all(each == dense or each[0] == 0 for each in operands):
             return _by_joined_rows(apply)
+    if len(outer) == 2 and FEW_COLUMNS < inner.size <= _WIDEST_PAIRED:
+        width = outer[1].size * inner.size
+        result, *operands = zip(*[axis.strides for axis in axes], strict=True)
+        has_rows = all(each[1:] in ((0, 1), (inner.size, 1)) or not any(each) for each in operands)
+        if result == (width, inner.size, 1) and has_rows:
+            return _by_pairs_of_rows(apply, width)
     return by_columns(apply) if is_light and inner.size <= FEW_COLUMNS else None
