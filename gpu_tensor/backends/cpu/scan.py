@@ -16,6 +16,8 @@ from gpu_tensor.core.primitives import Kernel, Scan
 
 _MANY_LINES = 256  # enough to pay for a NumPy call at each step along them
 _PIECE = 16
+_TRIANGLE = np.triu(np.ones((_PIECE, _PIECE)))
+_BATCH = 1024  # pieces in one product, which is then small enough that BLAS does not pack it
 
 
 def prepare(work: Scan) -> Kernel:
@@ -44,7 +46,7 @@ def prepare(work: Scan) -> Kernel:
                 store(out, values)
             if has_indices:
                 is_best = x == values
-                if wide.kind == "f" and not np.abs(values).min() > 0:
+                if wide.kind == "f" and (np.isnan(values[:, -1]).any() or (values == 0).any()):
                     doubtful.append(block)
                     is_best |= x != x
                 start = block[tensors.dim].start
@@ -73,9 +75,13 @@ def _small_with_indices(ufunc: np.ufunc, shape: tuple[int, ...], dim: int) -> Ke
 def _last_places(out: Array, is_best: Array, start: int, carried: Any) -> Array:
     """Writes the position of each line's latest True, and returns those at the lines' ends."""
     _, length, inner = out.shape
-    if inner == 1 and carried is None:  # each line starts with a True, and most have few others
+    if inner == 1 and carried is None and out.flags.c_contiguous:
+        # Each line starts with a True, and most have few others.
         found = np.flatnonzero(is_best)
-        out[...] = (found % length).repeat(np.diff(found, append=out.size)).reshape(out.shape)
+        flat, positions = out.reshape(-1), found % length
+        flat[...] = 0
+        flat[found[1:]] = positions[1:] - positions[:-1]
+        np.add.accumulate(flat, 0, None, flat)
         return out[:, -1]
     narrow = np.min_scalar_type(-start - length)
     positions = is_best * np.arange(start, start + length, dtype=narrow)[:, None]
@@ -96,7 +102,11 @@ def _scan(ufunc: np.ufunc, out: Array, x: Array, running: np.dtype[Any], carried
     can_regroup &= not (ufunc is np.multiply and x.dtype == np.float64)
     ends = None
     if not is_quick and can_regroup and length > _PIECE and x.size >= 2 * _MANY_LINES * _PIECE:
-        ends = _in_pieces(ufunc, out, x, running, carried)
+        is_row_sum = ufunc is np.add and inner == 1 and running == np.float64
+        if is_row_sum:
+            ends = _summed_by_products(out[..., 0], x[..., 0], carried)
+        if ends is None:
+            ends = _in_pieces(ufunc, out, x, running, carried)
     if ends is not None:
         return ends
     is_stepped = outer * inner >= _MANY_LINES and not is_quick
@@ -119,6 +129,32 @@ def _advance(ufunc: np.ufunc, steps: Array) -> None:
     earlier, *rest = steps
     for step in rest:
         earlier = ufunc(earlier, step, out=step)
+
+
+def _summed_by_products(out: Array, x: Array, carried: Any) -> Array | None:
+    """As `_in_pieces` for rows, but a product with a triangle of ones sums each piece as it lies.
+
+    Gives up on infinities and NaN too, which the triangle's zeros would spread backwards.
+    """
+    (height, length), pieces = x.shape, -(-x.shape[1] // _PIECE)
+    count = height * pieces
+    batches = -(-count // _BATCH)
+    terms, sums = np.empty((2, batches, -(-count // batches), _PIECE))
+    rows, flat = terms.reshape(-1)[: count * _PIECE].reshape(height, -1), sums.reshape(-1, _PIECE)
+    rows[:, :length], rows[:, length:], terms.reshape(-1)[rows.size :] = x, 0, 0
+    np.matmul(terms, _TRIANGLE, sums)
+    ends = np.empty((height, pieces + 1))
+    ends[:, :1] = 0 if carried is None else carried
+    ends[:, 1:] = flat[:count, -1].reshape(height, pieces)
+    np.add.accumulate(ends, 1, None, ends)
+    if not is_moderate(ends):
+        return None
+    starts = np.zeros((len(flat), 2))  # BLAS is slow on a product of single columns
+    starts[:count, 0] = ends[:, :-1].reshape(-1)
+    np.matmul(starts.reshape(batches, -1, 2), _TRIANGLE[:2], terms)
+    terms += sums
+    out[...] = rows[:, :length]
+    return rows[:, length - 1 : length].copy()
 
 
 def _in_pieces(
