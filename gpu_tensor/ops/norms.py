@@ -6,9 +6,13 @@ import math
 from typing import Any
 
 from gpu_tensor import dtypes
-from gpu_tensor.base import Spec, Tensor
+from gpu_tensor.base import Spec, Tensor, contiguous_spec
 from gpu_tensor.core import operators
 from gpu_tensor.core.caching import planned
+from gpu_tensor.core.dispatch import Call, call_of
+from gpu_tensor.core.primitives import Cosines
+from gpu_tensor.core.recording import this_thread
+from gpu_tensor.devices import CPU
 from gpu_tensor.fusion.composites import composite
 from gpu_tensor.layout import Ints
 from gpu_tensor.ops import logic, matmul, pointwise, reduction, views
@@ -92,6 +96,8 @@ def norm(
         raise RuntimeError(f"norm: p is a number, 'fro' or 'nuc', not {p!r}")
     require_inexact("norm", input._spec)
     dtype = dtypes.checked("norm", dtype or input._spec.dtype)
+    if p == 2 and dtype is input._spec.dtype is dtype.widened:  # one primitive as it is
+        return deliver("norm", reduction.wide_euclidean_norm(input, dim, keepdim), out)
     return deliver("norm", _norm(input, p, dim, keepdim, dtype), out)
 
 
@@ -118,6 +124,10 @@ def _distances(x1: Tensor, x2: Tensor, p: float, eps: float, keepdim: bool) -> T
 @public
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
     """The cosine of the angle between vectors along a dim; norms count as at least `eps`."""
+    if type(eps) is float and type(dim) is int and not this_thread.tape:  # which fuses the others
+        pair = (x1, x2) if x1._spec.numel >= x2._spec.numel else (x2, x1)
+        if call := _plan_rows(pair[0]._spec, pair[1]._spec, dim, eps):
+            return call.run(*pair)
     dtype = pointwise.common_dtype(x1, x2)
     if not dtype.is_floating_point:
         raise RuntimeError(f"cosine_similarity: expected floating-point tensors, not {dtype.name}")
@@ -125,6 +135,25 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -
     dim = wrap_dim("cosine_similarity", dim, shape) - max(len(shape), 1)
     larger, smaller = (x1, x2) if x1._spec.numel >= x2._spec.numel else (x2, x1)
     return _cosines(larger, smaller, shape, dim, eps, dtype)
+
+
+@planned
+def _plan_rows(larger: Spec, smaller: Spec, dim: int, eps: float) -> Call | None:
+    """One primitive, for the pairs of rows that the CPU has it for."""
+    shape, dtype = larger.shape, larger.dtype
+    if dim not in (-1, larger.rank - 1) or not 0 < smaller.rank <= larger.rank or not smaller.numel:
+        return None
+    sizes = zip(smaller.shape[::-1], shape[::-1], strict=False)
+    if any(size not in (1, wanted) for size, wanted in sizes):
+        return None
+    for spec in (larger, smaller):
+        has_rows = spec.strides[-1] == 1 and spec.shape[-1] == shape[-1] <= Cosines.LONGEST_ROW
+        if not has_rows or spec.device is not CPU or spec.dtype is not dtype:
+            return None
+    if not dtype.is_floating_point or dtype in dtypes.FLOAT8:
+        return None
+    result = contiguous_spec(shape[:-1], dtype, CPU)
+    return call_of(Cosines("cosine_similarity", (result,), (larger, smaller), eps))
 
 
 @composite

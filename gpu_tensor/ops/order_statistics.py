@@ -21,14 +21,16 @@ from gpu_tensor.ops.arguments import (
     require_one_dtype,
     wrap_dim,
 )
-from gpu_tensor.ops.casting import cast, clone, contiguous
+from gpu_tensor.ops.casting import cast, clone, contiguous, widened
 from gpu_tensor.ops.creation import tensor_beside
 from gpu_tensor.ops.elementwise import apply
 from gpu_tensor.ops.gathering import gather
+from gpu_tensor.ops.slicing import select
 from gpu_tensor.ops.sorting import searchsorted, sort, topk
 from gpu_tensor.ops.writing import Selection, deliver, deliver_all
 
 _INTERPOLATIONS = ("linear", "lower", "higher", "nearest", "midpoint")
+_EXACT_RANKS = 2**24  # ranks are float32, as PyTorch's, while that can tell neighbours apart
 
 
 def _as_rows(op: str, input: Tensor, dim: int) -> Tensor:
@@ -144,24 +146,41 @@ def mode(
     )
 
 
-def _shares(op: str, input: Tensor, q: float | Tensor) -> Tensor:
+def _shares(op: str, input: Tensor, q: float | Tensor) -> float | Tensor:
     spec = input._spec
     require_float(op, spec)
     if isinstance(q, Tensor):
         require_one_dtype(op, spec, q._spec)
     elif not 0 <= number_of(op, q) <= 1:
         raise RuntimeError(f"{op}: q must be from 0 to 1, not {q}")
-    shares = tensor_beside(input, q, spec.dtype.widened)
-    if spec.numel == 0 or shares._spec.rank > 1:
-        raise RuntimeError(f"{op}: cannot take q of shape {shares._spec.shape} in {spec.shape}")
-    return apply(operators.QUANTILE_SHARE, shares)
+    shape = q._spec.shape if isinstance(q, Tensor) else ()
+    if spec.numel == 0 or len(shape) > 1:
+        raise RuntimeError(f"{op}: cannot take q of shape {shape} in {spec.shape}")
+    if op == "quantile" and not isinstance(q, Tensor):
+        return float(q)
+    return apply(operators.QUANTILE_SHARE, tensor_beside(input, q, spec.dtype.widened))
+
+
+def _at_share(ordered: Tensor, share: float, interpolation: str) -> Tensor:
+    """As `_at_shares`, where the ranks are known here and so need no kernel."""
+    length, dtype = ordered._spec.shape[-1], ordered._spec.dtype
+    rounded: Any = dtype.widened.numpy.type(share)
+    rank = float((float(rounded) if length > _EXACT_RANKS else rounded) * (length - 1))
+    if interpolation in ("linear", "midpoint"):
+        ends = [widened(select(ordered, -1, whole(rank))) for whole in (math.floor, math.ceil)]
+        weight = rank % 1 if interpolation == "linear" else 0.5
+        values = cast(pointwise.lerp(ends[0], ends[1], weight), dtype)
+    else:
+        rounding: Any = {"lower": math.floor, "higher": math.ceil, "nearest": round}
+        values = select(ordered, -1, rounding[interpolation](rank))
+    largest = select(ordered, -1, -1)
+    return pointwise.choose(logic.isnan(largest), largest, values)
 
 
 def _at_shares(ordered: Tensor, shares: Tensor, interpolation: str, skips_nan: bool) -> Tensor:
     """For each sorted row, a value for each share."""
     *leading, length = ordered._spec.shape
-    # float32 ranks, as PyTorch's, while they can tell neighbours apart.
-    shares = views.flatten(cast(shares, dtypes.float64) if length > 2**24 else shares)
+    shares = views.flatten(cast(shares, dtypes.float64) if length > _EXACT_RANKS else shares)
     ranks = shares * (_last_rank(ordered) if skips_nan else length - 1)
 
     def at(whole_ranks: Tensor) -> Tensor:
@@ -195,9 +214,12 @@ def _quantile(name: str, skips_nan: bool, doc: str) -> Callable[..., Tensor]:
             )
         spec, shares = input._spec, _shares(name, input, q)
         rows = views.flatten(input) if dim is None else _as_rows(name, input, dim)
-        values = _at_shares(sort(rows).values, shares, interpolation, skips_nan)
         shape = reduction.reduced_shape(spec, reduction.reduced_dims(name, dim, spec), keepdim)
-        result = views.reshaped(views.movedim(values, -1, 0), shares._spec.shape + shape)
+        if isinstance(shares, float):
+            result = views.reshaped(_at_share(sort(rows).values, shares, interpolation), shape)
+        else:
+            values = _at_shares(sort(rows).values, shares, interpolation, skips_nan)
+            result = views.reshaped(views.movedim(values, -1, 0), shares._spec.shape + shape)
         return deliver(name, contiguous(result), out)
 
     return public(named(name, doc, op))

@@ -232,7 +232,7 @@ logsumexp = _reduction("logsumexp", "log(sum(exp(x))), without overflow.")
 
 
 def _extreme(
-    reducer: Reducer, overall: Callable[..., Tensor], pairwise: Callable[..., Tensor]
+    reducer: Reducer, overall: Reducer, pairwise: Callable[..., Tensor]
 ) -> Callable[..., Any]:
     def op(
         input: Tensor,
@@ -245,7 +245,8 @@ def _extreme(
         if other is not None or isinstance(dim, Tensor):
             return pairwise(input, dim if other is None else other, out=out)
         if dim is None:
-            return overall(input, None, keepdim, out=out)
+            call = _plan(overall, input._spec, None, keepdim)
+            return call.run(input) if out is None else run_into(overall, call, out, input)
         if type(dim) is not int:  # several dims are refused here
             dim = wrap_dim(reducer, hashable(dim), input._spec.shape)
         results = _plan(reducer, input._spec, dim, keepdim).run_all(input)
@@ -253,13 +254,13 @@ def _extreme(
 
     doc = (
         f"With a dim, its values and indices; with a tensor, `{pairwise.__name__}`; "
-        f"else `{overall.__name__}` of everything."
+        f"else `{overall}` of everything."
     )
     return public(named(reducer, doc, op))
 
 
-max = _extreme("max", amax, pointwise.maximum)
-min = _extreme("min", amin, pointwise.minimum)
+max = _extreme("max", "amax", pointwise.maximum)
+min = _extreme("min", "amin", pointwise.minimum)
 
 
 def dim_and_correction(

@@ -274,3 +274,15 @@ def test_exponentials_of_lines_unlike_the_first(offset, moved, dim):
     assert got.max() == 0
     total = np.logaddexp.reduce(wide(x), dim)
     assert_rounded(*reduced(x, (dim,), "logsumexp", "float32"), total, 4, 1 + np.abs(total))
+
+
+@pytest.mark.parametrize("slope", [0, 0.01, -1])
+@pytest.mark.parametrize("shape", [(3, 100), (70, 400), (2, 8192), (2, 8193)])
+def test_a_running_maximum_has_the_bits_of_its_element(either_blocks, shape, slope):
+    x = np.random.default_rng(0).normal(-3, 1, shape) + slope * np.arange(shape[1])
+    x = x.round(2).astype(np.float32)
+    x[0, [70, 90]], x[1, -9] = (0.0, -0.0), np.nan
+    values, indices = run(Scan, [blank(shape, "float32"), blank(shape, "int64")], [x], 1, "max")
+    is_best = (x == np.maximum.accumulate(x, 1)) | (x != x)
+    assert_same(indices, np.maximum.accumulate(is_best * np.arange(shape[1]), 1))
+    assert values.tobytes() == np.take_along_axis(x, indices, 1).tobytes()

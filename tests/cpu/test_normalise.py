@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from gpu_tensor.core.primitives import Normalise
+from gpu_tensor.core.primitives import Cosines, Normalise
 from tests.cpu.drawing import FLOATS, assert_rounded, draw_shape, laid_out, numpy_type, pick, run
 
 
@@ -57,3 +57,20 @@ def test_constant_rows_and_extreme_weights(shape, name):
         x[0] = value
         (got,) = run(Normalise, [np.empty_like(x)], [x], "standard", (1,), 1e-40)
         assert not got[0].any()
+
+
+def test_drawn_cosines(either_blocks):
+    rng = np.random.default_rng(0)
+    for _ in range(100):
+        name, shape = pick(rng, FLOATS), draw_shape(rng, 8000)
+        other = [*[pick(rng, [1, n, n]) for n in shape[:-1]], shape[-1]][pick(rng, [0, 0, -1]) :]
+        units = [1 if name == "float16" else pick(rng, [1, 1, 1, 0, 1e-25, 1e25]) for _ in "ab"]
+        a, b = (
+            (rng.standard_normal(sizes) * unit).astype(numpy_type(name))
+            for sizes, unit in zip((shape, other), units, strict=True)
+        )
+        eps = pick(rng, [1e-8, 1e-30])
+        (got,) = run(Cosines, [np.empty(shape[:-1], a.dtype)], [a, b], eps)
+        a, b = (x.astype(np.float64) for x in (a, b))
+        a, b = (x / np.maximum(np.linalg.norm(x, axis=-1, keepdims=True), eps) for x in (a, b))
+        assert_rounded(got, np.vecdot(a, b), 8, 1)

@@ -182,13 +182,13 @@ def _group(x: Array) -> int:
 
 def extreme(x: Array, largest: bool) -> Any:
     """The largest or smallest value. NaN wins."""
-    outer, length, inner = x.shape
     better = np.maximum if largest else np.minimum
-    if group := _group(x):
-        whole = length - length % group
-        winners = better.reduce(x[:, :whole].reshape(outer, -1, group * inner), 1)
-        x = np.concatenate([winners.reshape(outer, group, inner), x[:, whole:]], 1)
-        return better.reduce(arranged(x), 1, keepdims=True)
+    if _is_one_run(x) or (x.shape[2] >= SHORT and x.strides[2] == x.itemsize):
+        # NumPy compares two halves several times sooner than it reduces across memory.
+        while x.shape[1] > 3 and (x.size > FEW or x.shape[1] > 2 * SHORT):
+            half = -(-x.shape[1] // 2)
+            x = better(x[:, :half], x[:, -half:])
+    length = x.shape[1]
     x = arranged(x)
     if _is_along(x) and SHORT <= length <= 2048 and x.size >= SHORT * length:
         return first_extreme(x, largest)[0]  # argmax starts a row five times sooner than max
@@ -206,7 +206,7 @@ def first_extreme(x: Array, largest: bool) -> tuple[Array, Array]:
         found = rows.argmax(1) if largest else rows.argmin(1)
         values = rows[np.arange(len(rows)), found]
         return values.reshape(outer, 1, inner), found.reshape(outer, 1, inner)
-    values = (np.maximum if largest else np.minimum).reduce(x, 1, keepdims=True)
+    values = extreme(x, largest)
     countdown = np.arange(length, 0, -1, dtype=np.min_scalar_type(length))[:, None]
     remaining = np.maximum.reduce(_matches(x, values).view(np.uint8) * countdown, 1, keepdims=True)
     return values, np.subtract(length, remaining, dtype=np.int64)

@@ -230,12 +230,8 @@ class _Visit:
         return True
 
     def _careful(self, x: Array) -> Any:
-        """In float64, and in units of a power of two near each line's largest value."""
         floor = self.eps if self.kind == "unit" else math.sqrt(self.eps)
-        x = x.astype(np.float64)
-        tops = np.fmax(np.abs(x).max(self.reduced, keepdims=True), floor)
-        exponents = -np.frexp(tops)[1]
-        x, floors = np.ldexp(x, exponents, x), np.ldexp(floor, exponents)
+        x, floors = near_one(x, self.reduced, floor)
         for _ in range(_MOST_CENTRINGS if self.kind == "standard" else 0):
             x -= self._total(x) / self.length
         squares = self._total(x, squared=True)
@@ -245,6 +241,13 @@ class _Visit:
             # A floor that has underflowed must still keep a constant line from 0 / 0.
             x /= np.hypot(np.sqrt(squares / self.length), np.maximum(floors, min(floor, 5e-324)))
         return x
+
+
+def near_one(x: Array, dims: tuple[int, ...], floor: float) -> tuple[Array, Array]:
+    """Each line and the floor in float64, in units of a power of two near the largest of them."""
+    x = x.astype(np.float64)
+    exponents = -np.frexp(np.fmax(np.abs(x).max(dims, keepdims=True), floor))[1]
+    return np.ldexp(x, exponents, x), np.ldexp(floor, exponents)
 
 
 def _rescale_in_steps(out: Array, x: Array, mean: Any, scale: Any, weight: Any, bias: Any) -> bool:

@@ -16,6 +16,7 @@ from gpu_tensor.core.primitives import Kernel, Scan
 
 _MANY_LINES = 256  # enough to pay for a NumPy call at each step along them
 _PIECE = 16
+_DOUBLED = 1 << 13  # longer rows would take too many passes
 _TRIANGLE = np.triu(np.ones((_PIECE, _PIECE)))
 _BATCH = 1024  # pieces in one product, which is then small enough that BLAS does not pack it
 
@@ -32,7 +33,8 @@ def prepare(work: Scan) -> Kernel:
     if source.numel <= blocks.SMALL and wide == element.numpy:
         return _small_with_indices(ufunc, source.shape, dim)
     tensors = Lines((*work.results, source), dim)
-    grid = tensors.grid(SHORT, blocks.BLOCK * blocks.enlargement(source.numel, 2))
+    factor = blocks.enlargement(source.numel, blocks.STREAMED if has_indices else 2)
+    grid = tensors.grid(SHORT, blocks.BLOCK * factor)
 
     def kernel(*arguments: Any) -> bool:
         *writes, read = tensors.readers(*arguments)
@@ -74,15 +76,7 @@ def _small_with_indices(ufunc: np.ufunc, shape: tuple[int, ...], dim: int) -> Ke
 
 def _last_places(out: Array, is_best: Array, start: int, carried: Any) -> Array:
     """Writes the position of each line's latest True, and returns those at the lines' ends."""
-    _, length, inner = out.shape
-    if inner == 1 and carried is None and out.flags.c_contiguous:
-        # Each line starts with a True, and most have few others.
-        found = np.flatnonzero(is_best)
-        flat, positions = out.reshape(-1), found % length
-        flat[...] = 0
-        flat[found[1:]] = positions[1:] - positions[:-1]
-        np.add.accumulate(flat, 0, None, flat)
-        return out[:, -1]
+    length = out.shape[1]
     narrow = np.min_scalar_type(-start - length)
     positions = is_best * np.arange(start, start + length, dtype=narrow)[:, None]
     return _scan(
@@ -96,6 +90,8 @@ def _scan(ufunc: np.ufunc, out: Array, x: Array, running: np.dtype[Any], carried
     NumPy's own scan waits for each result before the next, but for sums of integers.
     """
     outer, length, inner = x.shape
+    if ufunc in (np.maximum, np.minimum) and inner == 1 and _PIECE < length <= _DOUBLED:
+        return _by_doubling(ufunc, out, x, carried)
     is_quick = ufunc is np.add and running.kind in "iu" and inner == 1 and length >= _PIECE
     # A product of doubles in another order could underflow where the one in order does not.
     can_regroup = ufunc is not np.logaddexp and running.kind != "c"
@@ -129,6 +125,25 @@ def _advance(ufunc: np.ufunc, steps: Array) -> None:
     earlier, *rest = steps
     for step in rest:
         earlier = ufunc(earlier, step, out=step)
+
+
+def _by_doubling(ufunc: np.ufunc, out: Array, x: Array, carried: Any) -> Array:
+    """Each pass doubles the window that an extreme covers, and reads all rows as one."""
+    passes = (x.shape[1] - 1).bit_length()
+    is_usable = out.dtype == x.dtype and out.flags.c_contiguous
+    buffers = out if is_usable else np.empty(x.shape, x.dtype), np.empty(x.shape, x.dtype)
+    x = np.ascontiguousarray(x)
+    for number in range(passes):
+        wider, shift = buffers[(passes - 1 - number) % 2], 1 << number
+        flat = x.reshape(-1)
+        ufunc(flat[:-shift], flat[shift:], out=wider.reshape(-1)[shift:])
+        wider[:, :shift] = x[:, :shift]  # which met the row before
+        x = wider
+    if carried is not None:
+        ufunc(carried[:, None], x, out=x)
+    if not is_usable:
+        out[...] = x
+    return x[:, -1]
 
 
 def _summed_by_products(out: Array, x: Array, carried: Any) -> Array | None:

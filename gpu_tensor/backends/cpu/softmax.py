@@ -137,7 +137,8 @@ def _two_visits(work: Softmax, tensors: Lines) -> Kernel:
     Where the first visit needed no shift, it leaves its powers in the result for the second.
     """
     dim, numpy = tensors.dim, work.result.dtype.widened.numpy
-    grid = tensors.grid(lines.SHORT, blocks.BLOCK)
+    most = blocks.STREAMED if work.tensors[0].dtype.numpy == numpy else 1
+    grid = tensors.grid(lines.SHORT, blocks.BLOCK * blocks.enlargement(work.result.numel, most))
     pieces = Grid(tensors.axes, grid.sizes)
     shape = [1 if number == dim else axis.size for number, axis in enumerate(tensors.axes)]
 

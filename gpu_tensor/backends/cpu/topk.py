@@ -27,7 +27,9 @@ def prepare(work: TopK) -> Kernel:
         return _small(source.shape, count, largest)
     tensors = Lines((*work.results, source), work.dim)
     dim = tensors.dim
-    grid = tensors.grid(max(blocks.BLOCK, 16 * count), blocks.BLOCK)
+    is_streamed = source.dtype.widened is source.dtype and 16 * count <= tensors.length
+    factor = blocks.enlargement(source.numel, blocks.STREAMED if is_streamed else 1)
+    grid = tensors.grid(max(blocks.BLOCK, 16 * count), blocks.BLOCK * factor)
 
     def merge(earlier: Best, later: Best) -> Best:
         values, indices = (np.concatenate(pair, 1) for pair in zip(earlier, later, strict=True))
@@ -101,7 +103,7 @@ def _best(rows: Array, count: int, largest: bool) -> Any:
     # At least `count` values are as good as the count-th best of the winners of some groups.
     groups = min(max(4 * count, 2 * isqrt(length), lines.SHORT), length // 2)
     grouped = rows[:, : length - length % groups].reshape(height, -1, groups)
-    winners = (np.maximum if largest else np.minimum).reduce(grouped, 1)
+    winners = lines.extreme(grouped, largest)[:, 0]
     winners.sort()
     bound = winners[:, groups - count if largest else count - 1, None]
     is_out = rows < bound if largest else rows > bound  # never true of NaN
