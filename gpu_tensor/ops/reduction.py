@@ -177,7 +177,8 @@ def plan_on_cpu(
 
     The rank is the lower median's unless it is given.
     """
-    if spec.device is not CPU or not (spec.rank and spec.numel) or spec.dtype.is_complex:
+    is_refused = spec.dtype.is_complex or spec.dtype in dtypes.FLOAT8
+    if spec.device is not CPU or not (spec.rank and spec.numel) or is_refused:
         return None
     dims = reduced_dims(reducer, dim, spec)
     shape = reduced_shape(spec, dims, keepdim)

@@ -41,7 +41,8 @@ def prepare(work: Cosines) -> Kernel:
     grid = Grid(axes, blocks.fit(axes, budget, least=[1] * (len(axes) - 1) + [line.size]))
 
     def kernel(result: Any, x1: Any, x2: Any) -> None:
-        out, a, b = write(result), first(x1), second(x2)
+        out: Any = write(result)
+        a, b = first(x1), second(x2)
         grid.each(lambda block: visit(out[(*block[:-1], ...)], a[block], b[block]))
 
     return kernel

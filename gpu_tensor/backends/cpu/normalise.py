@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpu_tensor import dtypes, layout
-from gpu_tensor.backends.cpu import blocks, lines
+from gpu_tensor.backends.cpu import blocks, lines, threads
 from gpu_tensor.backends.cpu.blocks import Array, Grid, viewer
 from gpu_tensor.backends.cpu.casts import converted, store
 from gpu_tensor.backends.cpu.reducers import is_safe
@@ -18,6 +18,7 @@ from gpu_tensor.core.primitives import Kernel, Normalise
 from gpu_tensor.layout import Axis
 
 _SHORT_ROW = 512  # up to here, starting each row takes NumPy as long as the arithmetic
+_UNSHARED = 1 << 17  # elements for which BLAS would not start its own threads
 _MOST_CENTRINGS = 2  # the second takes out the first mean's rounding
 
 
@@ -106,7 +107,7 @@ def _blocked(work: Normalise, length: int) -> Kernel:
         axes[visit.stop :], lines.LEAST_WIDTH, least=least[visit.stop :]
     )
     is_plain = work.result.is_contiguous and all(each.numel == length for each in specs[2:])
-    if visit.is_matrix and is_plain and work.result.numel <= blocks.BLOCK:
+    if visit.is_matrix and is_plain and work.result.numel <= min(_UNSHARED, blocks.BLOCK):
         return _one_matrix(work, visit)
     is_native = work.result.dtype.numpy == numpy
     factor = blocks.enlargement(work.result.numel, blocks.STREAMED if is_native else 2)
@@ -120,7 +121,10 @@ def _blocked(work: Normalise, length: int) -> Kernel:
             weight, bias = ([None] * (not work.has_weight) + given + [None])[:2]
             visit(out[block], converted(x[block], numpy), weight, bias)
 
-        grid.each(on_block)
+        if grid.cuts or work.result.numel <= _UNSHARED:
+            grid.each(on_block)
+        else:
+            threads.alone(on_block, grid.whole)
 
     return kernel
 

@@ -29,11 +29,12 @@ def prepare(work: Reduce) -> Kernel:
 
         def visit(block: Block) -> None:
             rows = normalized(np.ascontiguousarray(array[block].reshape(-1, length)))
+            place: Any = (*block[: len(kept)], ...)
             places = _places(converted(rows, source.dtype.widened.numpy), work.rank, nan_wins)
             for write, result, found in zip(
                 writes, tensors, (rows.take(places), places % length), strict=False
             ):
-                out = write(result)[(*block[: len(kept)], ...)]
+                out = write(result)[place]
                 out[...] = found.reshape(out.shape)
 
         grid.each(visit)

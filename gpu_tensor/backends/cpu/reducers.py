@@ -6,12 +6,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpu_tensor import dtypes
 from gpu_tensor.backends.cpu import blocks, lines
 from gpu_tensor.backends.cpu.blocks import Array
 from gpu_tensor.core.numpy_math import is_moderate, where
+from gpu_tensor.core.primitives import Reduce
+from gpu_tensor.dtypes import dtype
 
 State = tuple[Any, ...]
 
+INDEXED = ("argmax", "argmin", "max", "min")
 UFUNCS: dict[str, np.ufunc] = {  # by the names that Reduce, Scan and Scatter use
     "sum": np.add,
     "prod": np.multiply,
@@ -36,6 +40,14 @@ class Reducer(NamedTuple):
     partial: Callable[[Array], State]  # of a block of shape (outer, line, inner)
     merge: Callable[[State, State], State]
     finish: Callable[[State], State] = lambda state: state  # gives one array for each result
+
+
+def working_type(work: Reduce) -> dtype:
+    if work.reducer in ("any", "all"):
+        return dtypes.bool_
+    if work.reducer == "count_nonzero":
+        return work.tensors[0].dtype
+    return (work.tensors[0] if work.reducer in INDEXED else work.result).dtype.widened
 
 
 def by_ufunc(ufunc: np.ufunc, element: np.dtype[Any]) -> Reducer:

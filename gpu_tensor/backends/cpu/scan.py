@@ -74,7 +74,7 @@ def _small_with_indices(ufunc: np.ufunc, shape: tuple[int, ...], dim: int) -> Ke
     return lambda values, indices, x: quiet().run(scan, values._array, indices._array, x._array)
 
 
-def _last_places(out: Array, is_best: Array, start: int, carried: Any) -> Array:
+def _last_places(out: Array, is_best: Array, start: int, carried: Any) -> Any:
     """Writes the position of each line's latest True, and returns those at the lines' ends."""
     length = out.shape[1]
     narrow = np.min_scalar_type(-start - length)
@@ -84,7 +84,7 @@ def _last_places(out: Array, is_best: Array, start: int, carried: Any) -> Array:
     )
 
 
-def _scan(ufunc: np.ufunc, out: Array, x: Array, running: np.dtype[Any], carried: Any) -> Array:
+def _scan(ufunc: np.ufunc, out: Array, x: Array, running: np.dtype[Any], carried: Any) -> Any:
     """Scans along the middle axis in the `running` dtype, and returns the lines' ends in it.
 
     NumPy's own scan waits for each result before the next, but for sums of integers.
@@ -127,7 +127,7 @@ def _advance(ufunc: np.ufunc, steps: Array) -> None:
         earlier = ufunc(earlier, step, out=step)
 
 
-def _by_doubling(ufunc: np.ufunc, out: Array, x: Array, carried: Any) -> Array:
+def _by_doubling(ufunc: np.ufunc, out: Array, x: Array, carried: Any) -> Any:
     """Each pass doubles the window that an extreme covers, and reads all rows as one."""
     passes = (x.shape[1] - 1).bit_length()
     is_usable = out.dtype == x.dtype and out.flags.c_contiguous
@@ -146,7 +146,7 @@ def _by_doubling(ufunc: np.ufunc, out: Array, x: Array, carried: Any) -> Array:
     return x[:, -1]
 
 
-def _summed_by_products(out: Array, x: Array, carried: Any) -> Array | None:
+def _summed_by_products(out: Array, x: Array, carried: Any) -> Any:
     """As `_in_pieces` for rows, but a product with a triangle of ones sums each piece as it lies.
 
     Gives up on infinities and NaN too, which the triangle's zeros would spread backwards.

@@ -115,6 +115,8 @@ def _small(work: Softmax) -> Kernel:
     if dim == work.result.rank - 1 <= 1 and 1 < length <= 16:
         # A square of ones gives each element its line's sum, which saves broadcasting it.
         total = methodcaller("dot", np.ones((length, length), work.result.dtype.numpy))
+    elif (dim, work.result.rank) == (0, 2) and length <= 16:
+        total = np.ones((length, length), work.result.dtype.numpy).dot
     else:
         total = partial(add, axis=dim, keepdims=True)
 

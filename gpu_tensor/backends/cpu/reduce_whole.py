@@ -29,7 +29,7 @@ def prepare(work: Reduce, general: Callable[[], Kernel]) -> Kernel | None:
         else:
             result._array[...] = value
 
-    if work.reducer in ("amax", "amin", "count_nonzero"):  # which cannot warn
+    if work.reducer in ("amax", "amin"):  # which cannot warn
         return kernel
     return lambda result, x: quiet().run(kernel, result, x)
 
