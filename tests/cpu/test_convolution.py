@@ -7,7 +7,7 @@ import pytest
 
 import gpu_tensor as gt
 from gpu_tensor.backends.cpu import matmul, threads
-from gpu_tensor.backends.cpu.convolution import depthwise, forward, transposed, windows
+from gpu_tensor.backends.cpu.convolution import forward, narrow, transposed, windows
 from gpu_tensor.core.primitives import Convolution
 from tests.cpu.drawing import (
     EPSILON,
@@ -131,20 +131,32 @@ def draw_depthwise(rng):
             )
 
 
-def test_drawn_depthwise_convolutions(either_blocks, monkeypatch, request):
+def draw_signal(rng):
+    """With sizes on both sides of the thresholds for panels."""
+    count, inputs, outputs = pick(rng, [1, 3]), pick(rng, [1, 2, 3]), pick(rng, [1, 5, 32, 33])
+    taps, dilation, padding = pick(rng, [2, 3]), pick(rng, [1, 5, 512, 513]), pick(rng, [0, 1, 200])
+    positions = pick(rng, [511, 512, 777])
+    size = positions + (taps - 1) * dilation - 2 * padding
+    fields = (1,), (padding,), (dilation,), 1, False
+    return (count, inputs, size), (outputs, inputs, taps), (count, outputs, positions), fields
+
+
+def test_drawn_narrow_convolutions(either_blocks, monkeypatch, request):
     monkeypatch.setattr(matmul, "TASK_NANOSECONDS", 2000)
-    forms, choose = set(), depthwise._form
+    if "small" in request.node.name:
+        monkeypatch.setattr(narrow, "_LEAST_SUMMED_ROW", 3)
+    forms, choose = set(), narrow._form
 
     def form(work):
         chosen = choose(work)
         forms.add(chosen and chosen[0])
         return chosen
 
-    monkeypatch.setattr(depthwise, "_form", form)
+    monkeypatch.setattr(narrow, "_form", form)
     rng = np.random.default_rng(["small" in request.node.name])
-    for _ in range(300):
-        check_problem(rng, *draw_depthwise(rng), last=0.5)
-    assert len(forms) == 4
+    for draw in [draw_depthwise] * 200 + [draw_signal] * 40:
+        check_problem(rng, *draw(rng), last=0.5)
+    assert len(forms) == 5
 
 
 LAYERS = {

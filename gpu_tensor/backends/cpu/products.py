@@ -11,7 +11,7 @@ from gpu_tensor.backends.cpu.blocks import BLOCK, Array
 SKINNY = 16  # with this few rows or columns a product is bound by memory
 # OpenBLAS multiplies in place, without packing, up to this many products; and if both operands
 # run along K, up to this many results.
-_UNPACKED_PRODUCTS, _UNPACKED_RESULTS = 10**6, 1200
+UNPACKED_PRODUCTS, _UNPACKED_RESULTS = 10**6, 1200
 _LEAST_PANEL = 32
 _MOST_SHALLOW = 256  # up to this K, transposing a result costs as much as packing saves
 _MOST_SWAPPED = 128  # rows
@@ -87,7 +87,7 @@ def _by_runs(left: Array, right: Array, out: Array | None, run: int) -> Any:
 def _panel_width(left: Array, right: Array) -> int:
     """The width at which pieces of a skinny product need no packing, or 0 if that is no gain."""
     short, long = sorted((left.shape[-2], right.shape[-1]))
-    most = _UNPACKED_PRODUCTS // (short * left.shape[-1])
+    most = UNPACKED_PRODUCTS // (short * left.shape[-1])
     if left.strides[-1] == right.strides[-2] == left.itemsize and left.shape[-1] >= 32:
         most = min(most, _UNPACKED_RESULTS // short)
     is_gain = max(_LEAST_PANEL, 3 * short) <= most < long
