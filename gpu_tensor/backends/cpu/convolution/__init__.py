@@ -1,4 +1,4 @@
-"""Convolutions, as one single-threaded BLAS call for each block of the result."""
+"""Convolutions, as single-threaded products for each block of the result."""
 
 from gpu_tensor.backends.cpu.convolution import forward, narrow, transposed
 from gpu_tensor.core.primitives import Convolution, Kernel

@@ -1,6 +1,6 @@
 """A convolution as filters @ columns, with the columns of one block unfolded at a time.
 
-With few outputs in a group, as in a depthwise convolution, unfolding would be most of the time.
+With few outputs in a group, unfolding would be most of the time.
 The first spatial axis is then left folded: its taps become further rows of the filters, and their
 products are shifted and added. A 3x3 filter copies each element 3 times in place of 9.
 """

@@ -2,9 +2,9 @@
 
 A signal with few channels is multiplied in panels, which BLAS need not pack.
 
-Copies of a depthwise filter, each one stride further on, make a banded (Toeplitz) matrix that gives several
-results at once. Its zeros would spread an infinity or a NaN, so such inputs take the general form.
-A block's images are laid end to end, with their padding between them, to make the rows long.
+Copies of a depthwise filter, each one stride further on, make a banded (Toeplitz) matrix that gives
+several results at once. Its zeros would spread an infinity or a NaN, so such inputs take the
+general form. A block's images lie end to end, with their padding between them, to make long rows.
 
 Blocks are (images, channels, *positions), and large: with two threads, the Python in a block takes
 several times as long as with one.
@@ -25,7 +25,8 @@ from gpu_tensor.core.primitives import Convolution, Kernel
 from gpu_tensor.layout import Axis, Ints
 
 _BAND_ROWS, _BAND_SAMPLES = 4, 16  # results of one product; a wider band multiplies more zeros
-_LEAST_IMAGE, _LEAST_SIGNAL = 32, 256  # results in a channel, to repay making its matrix
+_LEAST_SIGNAL = 256  # results in a channel, to repay making its matrix
+_LEAST_LINE = 24  # elements in a row of all the images, to repay a call of BLAS
 _LONGEST_REACH = 1024
 _MOST_STEP = 3  # of strides and dilations, which also put zeros in a band
 _MOST_OUTPUTS, _PANEL, _LEAST_PANELS = 32, 64, 8
@@ -132,7 +133,7 @@ def _image_form(work: Convolution, reach: int) -> Form | None:
     inner_loop = channels * (padded_width if stride == 1 else 1)
     if is_last and down * across <= _MOST_SUMMED_TAPS and inner_loop >= _LEAST_SUMMED_ROW:
         sums_of, least, copies = _pixel_sums, (1, channels, 1, width), step * stride + 1
-    elif count * height * width >= _LEAST_IMAGE and 1 in (stride, work.dilation[1]):
+    elif count * width * stride >= _LEAST_LINE and 1 in (stride, work.dilation[1]):
         sums_of, least = _image_sums, (1, 1, min(_BAND_ROWS, height), width)
         copies = step * (stride + across)
     else:
