@@ -5,6 +5,7 @@ import pytest
 
 import gpu_tensor as gt
 from gpu_tensor.backends.cpu import distances
+from gpu_tensor.core.caching import forget_plans
 from gpu_tensor.ops import distances as ops
 from tests.numerics.common import FLOATS, assert_close, exact, extreme_units, moderate, on_both
 
@@ -70,6 +71,29 @@ def test_broadcast_batches_under_compile(shapes):
     )
     got = gt.compile(lambda a, b: -gt.cdist(-a, -b))(a, b)
     assert_close(got, -by_differences(exact(a), exact(b)), 24)
+
+
+@pytest.mark.parametrize("worth_threads", [0, 1 << 25])
+def test_drawn_shapes_in_one_tile_and_in_many(monkeypatch, worth_threads):
+    monkeypatch.setattr(distances, "_WORTH_THREADS", worth_threads)
+    monkeypatch.setattr(distances, "_WIDE_SIDE", 16)
+    monkeypatch.setattr(distances.blocks, "BLOCK", 512)
+    forget_plans()
+    generator = np.random.default_rng(0)
+    for _ in range(30):
+        depth, reach = generator.choice([1, 3, 17, 300]), generator.choice([0, 1e4])
+        batch = generator.choice([1, 3], generator.integers(3))
+
+        def points(depth=depth, reach=reach, batch=batch):
+            shape = [*(generator.choice([1, n]) for n in batch), generator.choice([1, 9, 40])]
+            values = clustered(np.prod(shape), depth, 2, reach).reshape(*shape, depth)
+            x = gt.tensor(values, dtype=gt.float64 if depth == 3 else gt.float32)
+            return x.mT.contiguous().mT if generator.random() < 0.3 else x
+
+        a, b = points(), points()
+        got = gt.cdist(a, b, compute_mode="use_mm_for_euclid_dist")
+        assert_close(got, by_differences(exact(a), exact(b)), 24)
+    forget_plans()
 
 
 @pytest.mark.simulator

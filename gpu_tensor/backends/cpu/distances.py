@@ -19,20 +19,24 @@ _WORTH_A_PRODUCT = 1 << 15  # differences, which take as long as the calls aroun
 _NORM = reducers.norm(1)
 _FLOAT64 = np.dtype(np.float64)
 _SHALLOW = 16  # with so few coordinates many pairs cancel, and a product in float64 costs little
-_WORTH_A_SAMPLE = 1 << 23  # multiplications
-_WORTH_THREADS = 1 << 25  # multiplications, with those that finishing a pair is worth
+_WORTH_A_SAMPLE, _WORTH_THREADS = 1 << 23, 1 << 25  # multiplications
+_WIDE_SIDE = 512  # of a tile whose product far outlasts the copies of its points
 _WIDE_SHARE = 2.0**-23  # as LEAST_SHARE, for float32 points multiplied in float64
 _NEAR = 64  # a centre is near if its square times this share is under the variance
 
 
 def prepare(work: Distances) -> Kernel:
-    batch, depth = work.result.shape[:-2], work.tensors[0].shape[-1]
-    grid = Grid(layout.axes_of(work.result.shape), _tile(work.result.shape, depth))
+    shape, (*b_batch, _, depth) = work.result.shape, work.tensors[1].shape
+    if prod(b_batch) == 1:  # then a's batch is more rows
+        shape = prod(shape[:-1]), shape[-1]
+    batch, grid = shape[:-2], Grid(layout.axes_of(shape), _tile(shape, depth))
     is_large = work.result.numel * depth >= _WORTH_A_SAMPLE
 
     def measure(out: Array, a: Array, b: Array) -> None:
         if batch:
             a, b = (np.broadcast_to(x, (*batch, *x.shape[-2:])) for x in (a, b))
+        else:
+            out, a, b = out.reshape(shape), a.reshape(-1, depth), b.reshape(-1, depth)
         widens = a.dtype != _FLOAT64 and (depth <= _SHALLOW or (is_large and _cancels(work, a, b)))
         element = _FLOAT64 if widens else a.dtype
         is_cut = any(axis != len(batch) for axis, _, _ in grid.cuts)
@@ -52,16 +56,26 @@ def prepare(work: Distances) -> Kernel:
 def _tile(shape: layout.Ints, depth: int) -> list[int]:
     """Halved until it fits the cache and each core has one. Deep points need large products."""
     sizes, most = list(shape), blocks.BLOCK * (2 if depth <= 4 * _SHALLOW else blocks.STREAMED)
-    if prod(shape) * (depth + 2 * _SHALLOW) <= _WORTH_THREADS:
+    if _multiplications(shape, depth) <= _WORTH_THREADS:
         return sizes
     while True:
         *batch, m, n = sizes
-        footprint = prod(batch) * (m * n + (m + n) * min(depth, 256) // 2)
-        is_shared_out = prod(shape) >= matmul.TASKS * prod(sizes)
-        if footprint <= (most if is_shared_out else blocks.BLOCK // 2):
+        footprint = prod(batch) * (m * n + (m + n) * depth // 2)
+        side = prod(batch) * max(m, n)
+        if prod(shape) >= matmul.TASKS * prod(sizes):
+            is_done = footprint <= most or side <= _WIDE_SIDE
+        else:
+            is_done = footprint <= blocks.BLOCK // 2 or side <= _WIDE_SIDE // 8
+        if is_done:
             return sizes
         axis = next((axis for axis, size in enumerate(batch) if size > 1), -2 if m >= n else -1)
         sizes[axis] = -(-sizes[axis] // 2)
+
+
+def _multiplications(shape: layout.Ints, depth: int) -> int:
+    """With as many more as copying the points and finishing the pairs are worth."""
+    *batch, m, n = shape
+    return prod(batch) * (m * n * (depth + 32) + 16 * (m + n) * depth)
 
 
 def _cancels(work: Distances, a: Array, b: Array) -> bool:
@@ -103,6 +117,7 @@ class _Targets:
         self, work: Distances, b: Array, element: np.dtype[Any], centre: Array | None = None
     ) -> None:
         self.share = work.LEAST_SHARE if element == b.dtype else _WIDE_SHARE
+        b = b[tuple([slice(None if stride else 1) for stride in b.strides[:-2]])]  # no repeats
         extended = _extended(b, element, centre, -1)
         if centre is None and (centre := _far_centre(extended, self.share)) is not None:
             extended = _extended(b, element, centre, -1)
