@@ -77,8 +77,8 @@ def lengthened(apply: Apply, axes: Sequence[Axis], is_light: bool) -> Apply | No
             return _by_joined_rows(apply)
     if len(outer) == 2 and FEW_COLUMNS < inner.size <= _WIDEST_PAIRED:
         width = outer[1].size * inner.size
-        result, *operands = zip(*[axis.strides for axis in axes], strict=True)
-        has_rows = all(each[1:] in ((0, 1), (inner.size, 1)) or not any(each) for each in operands)
-        if result == (width, inner.size, 1) and has_rows:
+        written, *read = zip(*[axis.strides for axis in axes], strict=True)
+        has_rows = all(each[1:] in ((0, 1), (inner.size, 1)) or not any(each) for each in read)
+        if written == (width, inner.size, 1) and has_rows:
             return _by_pairs_of_rows(apply, width)
     return by_columns(apply) if is_light and inner.size <= FEW_COLUMNS else None
