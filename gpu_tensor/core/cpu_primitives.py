@@ -63,3 +63,16 @@ def not_countable(shape: Ints, lowest: int, minlength: int) -> RuntimeError:
         f"bincount: expected a vector and a minlength with nothing negative, "
         f"not shape {shape} from {lowest} and minlength {minlength}"
     )
+
+
+@dataclass(frozen=True)
+class Cosines(Primitive):
+    """The cosines between rows, whose norms count as at least `eps`.
+
+    Both operands have the result's float dtype, and contiguous rows of one length up to
+    `LONGEST_ROW`. The second's leading axes broadcast to the first's, which are the result's.
+    """
+
+    LONGEST_ROW = 1 << 13
+
+    eps: float

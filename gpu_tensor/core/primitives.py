@@ -163,19 +163,6 @@ OnLines = Reduce | Softmax | Normalise  # each needs whole lines of its first op
 
 
 @dataclass(frozen=True)
-class Cosines(Primitive):
-    """The cosines between rows, whose norms count as at least `eps`. Only the CPU has it.
-
-    Both operands have the result's float dtype, and contiguous rows of one length up to
-    `LONGEST_ROW`. The second's leading axes broadcast to the first's, which are the result's.
-    """
-
-    LONGEST_ROW = 1 << 13
-
-    eps: float
-
-
-@dataclass(frozen=True)
 class Matmul(Primitive):
     """alpha * (left @ right) + beta * bias, with `matmul`'s rules for vectors and batches.
 

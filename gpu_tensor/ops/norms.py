@@ -9,8 +9,8 @@ from gpu_tensor import dtypes
 from gpu_tensor.base import Spec, Tensor, contiguous_spec
 from gpu_tensor.core import operators
 from gpu_tensor.core.caching import planned
+from gpu_tensor.core.cpu_primitives import Cosines
 from gpu_tensor.core.dispatch import Call, call_of
-from gpu_tensor.core.primitives import Cosines
 from gpu_tensor.core.recording import this_thread
 from gpu_tensor.devices import CPU
 from gpu_tensor.fusion.composites import composite

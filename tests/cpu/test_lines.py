@@ -286,3 +286,9 @@ def test_a_running_maximum_has_the_bits_of_its_element(either_blocks, shape, slo
     is_best = (x == np.maximum.accumulate(x, 1)) | (x != x)
     assert_same(indices, np.maximum.accumulate(is_best * np.arange(shape[1]), 1))
     assert values.tobytes() == np.take_along_axis(x, indices, 1).tobytes()
+
+
+@pytest.mark.parametrize("rows", [16_384, 16_385, 40_000])
+def test_sums_of_many_short_rows(rows):
+    x = np.random.default_rng(0).integers(-99, 99, (rows, 3)).astype(np.float32)
+    assert_same(*reduced(x, (1,), "sum", "float32"), x.sum(1))

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from gpu_tensor.core.primitives import Cosines, Normalise
+from gpu_tensor.core.cpu_primitives import Cosines
+from gpu_tensor.core.primitives import Normalise
 from tests.cpu.drawing import FLOATS, assert_rounded, draw_shape, laid_out, numpy_type, pick, run
 
 

@@ -47,7 +47,7 @@ _PREPARERS: dict[type[Primitive], Callable[[Any], Kernel]] = {
     primitives.Reduce: reduce.prepare,
     primitives.Softmax: softmax.prepare,
     primitives.Normalise: normalise.prepare,
-    primitives.Cosines: cosines.prepare,
+    cpu_primitives.Cosines: cosines.prepare,
     primitives.Matmul: matmul.prepare,
     primitives.Convolution: convolution.prepare,
     primitives.Attention: attention.prepare,

@@ -11,8 +11,9 @@ from gpu_tensor.backends.cpu.casts import converted
 from gpu_tensor.backends.cpu.normalise import near_one
 from gpu_tensor.backends.cpu.reducers import is_safe
 from gpu_tensor.backends.cpu.threads import quiet
+from gpu_tensor.core.cpu_primitives import Cosines
 from gpu_tensor.core.numpy_math import unexpanded
-from gpu_tensor.core.primitives import Cosines, Kernel
+from gpu_tensor.core.primitives import Kernel
 
 
 def prepare(work: Cosines) -> Kernel:

@@ -155,7 +155,12 @@ def row_totals(x: Array, squared: bool = False) -> Any:
     ones = ONES[x.dtype][: x.shape[1]]
     if len(x) <= MOST_ROWS:
         return x.dot(ones)
-    return np.concatenate([x[n : n + MOST_ROWS].dot(ones) for n in range(0, len(x), MOST_ROWS)])
+    totals, whole = np.empty(len(x), x.dtype), len(x) - len(x) % MOST_ROWS
+    np.matmul(
+        x[:whole].reshape(-1, MOST_ROWS, len(ones)), ones, totals[:whole].reshape(-1, MOST_ROWS)
+    )
+    np.matmul(x[whole:], ones, totals[whole:])
+    return totals
 
 
 def _run_total(x: Array, is_along: bool, squared: bool) -> Any:
