@@ -21,6 +21,7 @@ from gpu_tensor.ops.casting import cast, widened
 from gpu_tensor.ops.elementwise import apply
 from gpu_tensor.ops.writing import deliver
 
+_SHORT_ROW = 8  # below this, BLAS takes longer to start a row than to multiply it
 _MOST_WIDE_POWER = 6  # float64 holds this power of any float32
 
 
@@ -142,6 +143,8 @@ def _plan_rows(larger: Spec, smaller: Spec, dim: int, eps: float) -> Call | None
     """One primitive, for the pairs of rows that the CPU has it for."""
     shape, dtype = larger.shape, larger.dtype
     if dim not in (-1, larger.rank - 1) or not 0 < smaller.rank <= larger.rank or not smaller.numel:
+        return None
+    if shape[-1] < _SHORT_ROW and not _is_tiny(larger):
         return None
     sizes = zip(smaller.shape[::-1], shape[::-1], strict=False)
     if any(size not in (1, wanted) for size, wanted in sizes):

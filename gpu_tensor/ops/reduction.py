@@ -300,8 +300,11 @@ std = _spread("std", "The square root of `var`.")
 @public
 def count_nonzero(input: Tensor, dim: Dims = None) -> Tensor:
     """How many values are not zero."""
-    call = plan_on_cpu("count_nonzero", input._spec, hashable(dim), False, dtypes.int64)
-    return call.run(input) if call else sum(cast(input, dtypes.bool_), dim)
+    spec = input._spec
+    is_whole = dim is None and spec.dtype.widened is spec.dtype
+    if is_whole and (call := plan_on_cpu("count_nonzero", spec, None, False, dtypes.int64)):
+        return call.run(input)
+    return sum(cast(input, dtypes.bool_), dim)
 
 
 def wide_euclidean_norm(input: Tensor, dim: Dims, keepdim: bool, scale: float = 1) -> Tensor:

@@ -190,7 +190,7 @@ def extreme(x: Array, largest: bool) -> Any:
     better = np.maximum if largest else np.minimum
     if _is_one_run(x) or (x.shape[2] >= SHORT and x.strides[2] == x.itemsize):
         # NumPy compares two halves several times sooner than it reduces across memory.
-        while x.shape[1] > 3 and (x.size > FEW or x.shape[1] > 2 * SHORT):
+        while x.shape[1] > 3 and (x.size > 4 * FEW or x.shape[1] > 2 * SHORT):
             half = -(-x.shape[1] // 2)
             x = better(x[:, :half], x[:, -half:])
     length = x.shape[1]

@@ -91,7 +91,7 @@ def prepare(
         return _logsumexp(line.size, read, write, general) if line.size > 1 else None
     if name == "nanmean" and source.numel <= blocks.SMALL and element is dtypes.float32:
         return _nanmean(line.size, read, write)
-    is_halved = name in ("amax", "amin") and not is_along and source.numel > lines.FEW
+    is_halved = name in ("amax", "amin") and not is_along and line.size > 8 * lines.SHORT
     is_vectorised = name not in ("sum", "prod") or source.numel <= 8 * blocks.SMALL
     if name not in UFUNCS or not has_few_loops or not is_vectorised or is_halved:
         return None
