@@ -260,11 +260,13 @@ def test_a_profile_shows_what_was_fused(device):
 
 
 @pytest.mark.parametrize("name", ["maps", "dots", "softmax in place", "layer norm", "RMS norm"])
-def test_kernels_do_not_cut_the_enlarged_blocks_of_a_large_group(monkeypatch, name):
+@pytest.mark.parametrize("is_sliced", [False, True])
+def test_kernels_do_not_cut_the_enlarged_blocks_of_a_large_group(monkeypatch, name, is_sliced):
     for module in blocks, fused:
         monkeypatch.setattr(module, "BLOCK", 128)
     function, *shapes = CHAINS[name]
-    operands = drawn("cpu", *[(9, *x[1:]) if x == ROWS else x for x in shapes])
+    first, *others = drawn("cpu", *[(9, *x[1:]) if x == ROWS else x for x in shapes])
+    operands = gt.cat([first, first], 1)[:, :8] if is_sliced else first, *others
     wanted, jobs, run = function(*operands), [], threads.run
     monkeypatch.setattr(threads, "run", lambda count, task: (jobs.append(count), run(count, task)))
     got = gt.compile(function)(*operands)

@@ -13,7 +13,7 @@ from gpu_tensor import layout
 from gpu_tensor.backends.cpu import blocks, indices, threads
 from gpu_tensor.backends.cpu.block_program import BlockProgram, kernel_of
 from gpu_tensor.backends.cpu.blocks import Array, Block, Grid
-from gpu_tensor.base import allocated, contiguous_spec, view_of
+from gpu_tensor.base import Spec, allocated, contiguous_spec, view_of
 from gpu_tensor.core.primitives import (
     Fused,
     Gather,
@@ -48,6 +48,11 @@ def checker(work: Primitive) -> Callable[..., object] | None:
     return lambda table, positions: check(positions)
 
 
+def _is_read_in_place(spec: Spec) -> bool:
+    has_long_rows = spec.strides[-1] == 1 and spec.shape[-1] >= LEAST_WIDTH
+    return (spec.is_contiguous or has_long_rows) and spec.dtype.widened is spec.dtype
+
+
 class _Domain:
     """The shape that all terms broadcast to, and the dims that a block has to span."""
 
@@ -71,7 +76,7 @@ class _Domain:
         """How much to enlarge blocks: not where kernels convert or transpose through copies."""
         specs = (self.work.result, *self.work.tensors)
         large = [spec for spec in specs if spec.span > BLOCK]
-        if not large or not all(x.is_contiguous and x.dtype.widened is x.dtype for x in large):
+        if not large or not all(map(_is_read_in_place, large)):
             return 1
         most = blocks.STREAMED * 4 // max(4, *(spec.dtype.itemsize for spec in large))
         return blocks.enlargement(max(spec.numel for spec in large), most)
