@@ -148,7 +148,10 @@ def _class_loss(
         target = cast(target, dtypes.int64)
         picks = apply(counted_class(op), target, classes, ignore_index)
         is_counted = target != ignore_index
-        counted = cast(is_counted, wide) if weight is None else take(weight, picks) * is_counted
+        if weight is None:
+            counted = cast(is_counted, wide)
+        else:  # an ignored target picks class 0, whose weight may be infinite
+            counted = pointwise.choose(is_counted, take(weight, picks), 0)
         losses = gather(scores, dim, picks.unsqueeze(dim)).squeeze(dim) * counted
         if label_smoothing:
             losses = losses * (1 - label_smoothing)

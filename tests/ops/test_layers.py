@@ -1,3 +1,8 @@
+import math
+
+import pytest
+
+import gpu_tensor as gt
 from tests.ops.differential import (
     FLOATS,
     INTEGERS,
@@ -67,3 +72,11 @@ test_same_as_torch = same_as_torch_on_the_cpu(
     lambda t, d: F(t).kl_div(x := pair(d)[0], shares(d, x), reduction=d.one("batchmean", "mean", "none"), log_target=d.flag()),
 )
 # fmt: on
+
+
+@pytest.mark.parametrize("dtype", [gt.float32, gt.float16])
+def test_the_weight_of_an_absent_class_does_not_reach_the_loss(device, dtype):
+    scores = gt.tensor([[-1, -2], [-3, -4]], dtype=dtype, device=device)
+    weight = gt.tensor([math.inf, 2], dtype=dtype, device=device)  # 1 / frequency
+    classes = gt.tensor([1, -100], device=device)
+    assert gt.nn.functional.nll_loss(scores, classes, weight).item() == 2
