@@ -126,8 +126,9 @@ def test_masks(shape, share):
     assert_same(flags.nonzero().numpy(), np.argwhere(mask))
     for got, expected in zip(gt.where(flags), mask.nonzero(), strict=True):
         assert_same(got.numpy(), expected)
-    rows = rng.standard_normal((*shape, 6))
-    for values in rows, rows[..., ::2], rows[..., 0], rows[..., 0].copy():
+    rows = rng.standard_normal((*shape, 16))
+    narrow = rows[..., :7].copy()
+    for values in rows, rows[..., ::2], narrow, narrow[..., ::2], rows[..., 0], rows[..., 0].copy():
         assert_same(on_cpu(values)[flags].numpy(), values[mask])
 
 
@@ -191,6 +192,7 @@ def test_the_first_of_equal_floats_stands_for_them(zero, nans):
     distinct, inverse = on_cpu(values).unique(return_inverse=True)
     assert distinct.numpy().tobytes() == expected.tobytes()
     assert_same(distinct[inverse].numpy(), values)
+    assert inverse[5 : 5 + nans].tolist() == [3, 4][:nans]
 
 
 @pytest.mark.parametrize("right", [False, True])
@@ -199,8 +201,9 @@ def test_searches_of_many_values(length, right):
     rng = np.random.default_rng(0)
     row = np.sort(rng.integers(length, size=length)).astype("f")
     values = np.float32([*rng.integers(-1, length + 1, 3000), np.nan, np.inf, -np.inf])
-    got = gt.searchsorted(on_cpu(row), on_cpu(values), right=right)
-    assert_same(got.numpy(), row.searchsorted(values, "right" if right else "left"))
+    for wanted in values, np.sort(values):
+        got = gt.searchsorted(on_cpu(row), on_cpu(wanted), right=right)
+        assert_same(got.numpy(), row.searchsorted(wanted, "right" if right else "left"))
 
 
 @pytest.mark.parametrize("reduction", ["none", "sum", "mean"])

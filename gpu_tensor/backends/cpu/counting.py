@@ -72,7 +72,10 @@ def _by_sorting(values: Array, work: Unique, is_stable: bool) -> tuple[Any, Any,
     if order is None:
         ordered.sort(kind=kind)
     if not is_stable and ordered[-1] != ordered[-1]:  # NaNs have lost their order and their bits
-        return _by_sorting(values, work, True)
+        (places,) = np.isnan(values).nonzero()
+        ordered[-len(places) :] = values[places]
+        if order is not None:
+            order[-len(places) :] = places
     distinct, inverse, counts = _runs(ordered, work)
     if not is_stable and values.dtype.kind == "f":  # either zero may have come first
         zero = slice(

@@ -77,7 +77,7 @@ def _tiled(work: Matmul, is_native: bool) -> Kernel:
     is_in_place = is_native and multiply is products.floats
     makes_copies = not is_in_place or any(needs_copy)
     axes = [*batch, m, n, k]
-    sizes, tasks = _tile(product, makes_copies)
+    sizes, tasks = _tile(product, element.widened.itemsize, makes_copies)
     grid = Grid(axes, sizes, [len(axes) - 1])
     is_direct = is_in_place and grid.depth == 1
 
@@ -146,12 +146,13 @@ def _suits_blas(rows: Axis, columns: Axis, which: int) -> bool:
     return fast_stride == 1 and slow_stride >= fast_size
 
 
-def _tile(product: Product, makes_copies: bool) -> tuple[list[int], int]:
+def _tile(product: Product, itemsize: int, makes_copies: bool) -> tuple[list[int], int]:
     """A tile's sizes, halved until it is small enough, and how many tasks the work is worth."""
     axes = [*product.batch, product.m, product.n, product.k]
     sizes = [axis.size for axis in axes]
     m, n, k = sizes[M:]
-    nanoseconds = prod(sizes[:M]) * (m * n * k / 100 + (m * k + k * n + m * n) / 8 + 20)
+    in_float32 = m * n * k / 100 + (m * k + k * n + m * n) / 8
+    nanoseconds = prod(sizes[:M]) * (in_float32 * max(itemsize / 4, 1) + 20)
     tasks = max(1, min(TASKS, int(nanoseconds / TASK_NANOSECONDS)))
     is_skinny = min(m, n) <= SKINNY
     count, longest = 1, blocks.STREAMED * blocks.BLOCK

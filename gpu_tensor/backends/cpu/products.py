@@ -134,7 +134,7 @@ def across_batch(left: Array, right: Array, out: Array | None) -> Any:
 
     A vector is repeated for each row. Otherwise the batch is moved innermost.
     """
-    is_by_rows = left.flags.c_contiguous and left.dtype.kind == "f"
+    is_by_rows = left.flags.c_contiguous and left.dtype.kind == "f" and left.shape[-1] > 1
     if right.shape[-1] == 1 and is_by_rows and left.shape[:-2] == right.shape[:-2]:
         terms = _repeated(right.mT, left.shape[-2])
         terms *= left

@@ -10,8 +10,8 @@ from gpu_tensor.base import Tensor
 from gpu_tensor.core.primitives import Kernel, Search
 from gpu_tensor.layout import Axis
 
-_SEARCHES_IN_A_BLOCK = 1 << 16  # each takes some fifty times as long as an addition
-_MANY_VALUES = 1 << 11
+_SEARCHES_IN_A_BLOCK = 1 << 15  # each takes some fifty times as long as an addition
+_SHORT_ROW, _MANY_VALUES = 255, 1 << 11
 
 
 def _bisected(row: Array, values: Array, right: bool) -> Array:
@@ -22,6 +22,13 @@ def _bisected(row: Array, values: Array, right: bool) -> Array:
         probes = row[(1 << bit) - 1 :].take(passed, mode="clip")
         passed += (~is_before(values, probes)).view(np.uint8) * passed.dtype.type(1 << bit)
     return passed.clip(0, len(row))
+
+
+def _suits_bisection(row: Array, values: Array) -> bool:
+    """NumPy's own search is quicker for values in order, whose branches are predictable."""
+    if len(values) < _MANY_VALUES or row[-1] != row[-1]:
+        return False
+    return len(row) <= _SHORT_ROW or bool((values[1:] < values[:-1]).any())
 
 
 def prepare(work: Search) -> Kernel:
@@ -48,7 +55,7 @@ def prepare(work: Search) -> Kernel:
         def search(block: Block) -> None:
             wanted = converted(normalized(values[block]), wide)
             for found, row, run in zip(points[block], rows[block[0]], wanted, strict=True):
-                if len(run) >= _MANY_VALUES and row[-1] == row[-1]:
+                if _suits_bisection(row, run):
                     found[...] = _bisected(row, run, work.right)
                 else:
                     found[...] = row.searchsorted(run, side)

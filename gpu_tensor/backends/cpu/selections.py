@@ -14,6 +14,8 @@ from gpu_tensor.core.cpu_primitives import Compress, Coordinates
 from gpu_tensor.core.primitives import Kernel
 from gpu_tensor.layout import Axis, Ints
 
+_WIDE_SLICE = 8  # from here on, reading the mask is little of the work
+
 
 def resizer(planned: Spec) -> Callable[[Tensor, int], Array]:
     """A function that gives a result its length and new memory, and returns that."""
@@ -88,7 +90,7 @@ def prepare_coordinates(work: Coordinates) -> Kernel:
 
 def prepare_compress(work: Compress) -> Kernel:
     source, resize = work.tensors[0], resizer(work.result)
-    rows_of = indices.shown(source)
+    rows_of, at_once = indices.shown(source), max(blocks.BLOCK // work.result.numel, 1)
 
     def pick(rows: Array, found: Array, out: Array) -> None:
         if source.is_contiguous:
@@ -96,17 +98,23 @@ def prepare_compress(work: Compress) -> Kernel:
         else:  # `take` would copy all the rows first
             out[...] = rows[found]
 
-    def whole(result: Tensor, values: Tensor, flags: Tensor) -> None:
+    def by_positions(result: Tensor, values: Tensor, flags: Tensor) -> None:
         (found,) = flags._array.ravel().nonzero()
-        pick(rows_of(values), found, resize(result, len(found)))
+        rows, out = rows_of(values), resize(result, len(found))
+        if len(found) <= at_once:
+            pick(rows, found, out)
+            return
+        axes = [Axis(len(found), ())]
+        Grid(axes, blocks.fit(axes, at_once)).each(lambda at: pick(rows, found[at], out[at]))
 
-    def kernel(result: Tensor, values: Tensor, flags: Tensor) -> None:
+    def by_flags(result: Tensor, values: Tensor, flags: Tensor) -> None:
         rows = rows_of(values)
         _each_block(
             flags._array.ravel(),
-            max(blocks.BLOCK // work.result.numel, 1),
+            at_once,
             lambda total: resize(result, total),
             lambda out, place, block, found: pick(rows[block], found, out[place]),
         )
 
-    return indices.any_view(whole if source.numel <= blocks.BLOCK else kernel)
+    cuts_mask = source.numel > blocks.BLOCK and work.result.numel < _WIDE_SLICE
+    return indices.any_view(by_flags if cuts_mask else by_positions)

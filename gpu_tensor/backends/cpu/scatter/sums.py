@@ -52,7 +52,8 @@ def _by_updates(work: Scatter, slices: Slices, wide: dtype) -> Kernel:
     index_of = viewer([batch, picks], INDEX, index.dtype)
     bounds, is_widened = indices.bounds_of(work, work.result, index), wide is not work.result.dtype
     element, rows = wide.numpy, max(blocks.BLOCK // row.size, 1)
-    (batches,) = blocks.fit([batch], max(rows // max(size, picks.size), 1))
+    visited = max(size, picks.size) if is_widened or work.has_start else picks.size
+    (batches,) = blocks.fit([batch], max(rows // visited, 1))
     grid = Grid([batch, picks], [batches, *blocks.fit([picks], rows)], folded=[1])
     copies = _copies(picks.size, size)
 
