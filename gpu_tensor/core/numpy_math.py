@@ -15,9 +15,8 @@ Array = np.ndarray[Any, Any]
 _WORTH_PASSES = 1 << 12  # for fewer elements, one slow call beats several fast ones
 _FEW = 16  # values that Python looks at sooner than NumPy does
 _COARSE = {4: 2.0**24, 8: 2.0**53}  # by item size: from here, floats are 2 or more apart
-_OVERFLOWING = 89  # its exponential is beyond float32
 # An array reaches a ufunc sooner than a number does.
-_ZERO, _HALF, _ONE, _TWO, _INF = (np.array(each, np.float32) for each in (0, 0.5, 1, 2, np.inf))
+_ZERO, _HALF, _ONE, _INF = (np.array(each, np.float32) for each in (0, 0.5, 1, np.inf))
 
 
 def unexpanded(array: Array) -> Array:
@@ -265,28 +264,10 @@ def truncated_remainder(a: Array, b: Array) -> Any:
     return np.copysign((a - quotient * b).astype(np.float32), a)
 
 
-@cache
-def _has_fast_expm1() -> bool:
-    """Where NumPy vectorises it at all, it is a quarter faster than `exp` in float32."""
-    loops = np.lib.introspect.opt_func_info("^expm1$", "float32").get("expm1", {})
-    return any(not loop["current"].startswith("baseline") for loop in loops.values())
-
-
 def sigmoid_denominator(a: Array, scratch: Array | None = None) -> Any:
-    """1 + exp(-a)"""
-    value = np.negative(a, scratch)
-    if a.itemsize != 4 or not _has_fast_expm1():
-        value = _in_place(np.exp, value)
-        value += _ONE
-        return value
-    # An overflow takes ten times as long. If a sample has one, as masks give, skip them all.
-    size = value.size
-    if size >= _WORTH_PASSES and max(value.ravel("K")[:: size // _FEW | 1].tolist()) > _OVERFLOWING:
-        is_held = ~(value > _OVERFLOWING)
-        value = where(is_held, np.expm1(where(is_held, value, _ZERO)), _INF)
-    else:
-        value = _in_place(np.expm1, value)
-    value += _TWO
+    """1 + exp(-a). NumPy's `expm1` can be quicker, but is ten times slower where it overflows."""
+    value = _in_place(np.exp, np.negative(a, scratch))
+    value += _ONE
     return value
 
 

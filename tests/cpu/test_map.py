@@ -203,10 +203,8 @@ def test_large_results_that_hold_their_own_steps_agree_with_small_ones(monkeypat
             assert_same(TAKING_OUT[name](x.clone(), y).numpy()[:, :2000], expected)
 
 
-@pytest.mark.parametrize("has_fast_expm1", [False, True])
 @pytest.mark.parametrize("element", [np.float32, np.float64])
-def test_sigmoid(monkeypatch, element, has_fast_expm1):
-    monkeypatch.setattr(numpy_math, "_has_fast_expm1", lambda: has_fast_expm1)
+def test_sigmoid(element):
     x = np.linspace(-87, 40, 50_001, dtype=element)
     expected = 1 / (1 + np.exp(-x.astype(np.longdouble)))
     errors = np.abs(numpy_math.sigmoid(x) - expected) / np.spacing(expected.astype(element))
@@ -279,3 +277,8 @@ def test_all_pairs_of_short_rows(monkeypatch, shape):
 def test_a_remembered_number_keeps_the_sign_of_its_zero():
     x = gt.ones(3, device="cpu")
     assert [(x / zero)[0].item() for zero in (0.0, -0.0, 0.0)] == [math.inf, -math.inf, math.inf]
+
+
+def test_a_falling_arange_starts_at_positive_zero():
+    (got,) = run(Arange, [blank(3, "float32")], [0.0, -0.5])
+    assert np.signbit(got).tolist() == [False, True, True]

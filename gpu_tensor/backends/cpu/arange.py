@@ -33,7 +33,7 @@ def prepare(work: Arange) -> Kernel:
         values = _positions(first, len(out), wide, out)
         if step != 1:
             values *= from_number(wide, step)
-        if start != 0:
+        if start != 0 or step < 0:  # or the first would be -0
             values += from_number(wide, start)
         if values is not out:
             store(out, values)
