@@ -270,7 +270,9 @@ def trapezoid(
     if any(each._spec.dtype is dtypes.bool_ for each in given):
         raise RuntimeError("trapezoid is not defined for bool tensors")
     dim, dtype = wrap_dim("trapezoid", dim, shape) - len(shape), pointwise.common_dtype(*given, 1.0)
-    y = cast(y, dtype.widened)
+    given_dtype, y = y._spec.dtype, cast(y, dtype.widened)
+    if not shape[dim] and not dtype.is_complex:
+        dtype = given_dtype  # as in PyTorch
     if x is not None:
         return cast(_area_at_points(y, x, dim), dtype)
     return cast(_area_at_even_steps(y, number_of("trapezoid", 1 if dx is None else dx), dim), dtype)

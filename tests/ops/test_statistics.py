@@ -177,3 +177,10 @@ def test_many_values_are_found_in_a_short_row(length, side):
         row[-1] = last
         found = gt.searchsorted(gt.tensor(row), gt.tensor(values), side=side)
         assert found.tolist() == row.searchsorted(values, side).tolist()
+
+
+@pytest.mark.parametrize("points", [False, True])
+def test_trapezoid_of_no_values_keeps_their_dtype(device, points):
+    y = gt.zeros(2, 0, dtype=gt.int64, device=device)
+    area = gt.trapezoid(y, y.float() if points else None)
+    assert (area.dtype, area.tolist()) == (gt.int64, [0, 0])
