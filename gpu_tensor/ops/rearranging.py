@@ -110,6 +110,9 @@ def _reversed_dims(spec: Spec, dims: Ints) -> tuple[Ints, Call | None]:
     long = tuple([dim for dim in named_dims if spec.rank and spec.shape[dim] > 1])
     if not long or spec.device is not CPU:
         return long, None
+    is_many = len(long) == 1 and spec.numel > 8192 and spec.is_contiguous
+    if is_many and 4 < spec.strides[long[0]] <= 16:  # a gather moves short slices sooner
+        return long, None
     return long, call_of(
         Flip("flip", (contiguous_spec(spec.shape, spec.dtype, CPU),), (spec,), long)
     )

@@ -183,8 +183,10 @@ def plan_on_cpu(
     dims = reduced_dims(reducer, dim, spec)
     shape = reduced_shape(spec, dims, keepdim)
     results = tuple([contiguous_spec(shape, dtype, CPU) for dtype in result_dtypes])
-    if rank is None:
-        rank = (math.prod([spec.shape[axis] for axis in dims]) - 1) // 2
+    length = math.prod([spec.shape[axis] for axis in dims])
+    rank = (length - 1) // 2 if rank is None else rank
+    if reducer in ("kthvalue", "median") and 64 * rank <= length and spec.numel > 8192:
+        return None  # top-k finds so low a rank sooner
     return call_of(Reduce(reducer, results, (spec,), reducer, dims, rank=rank))
 
 

@@ -8,6 +8,7 @@ from tests.cpu.drawing import (
     EPSILON,
     EVERY,
     FLOATS,
+    as_tensor,
     assert_rounded,
     assert_same,
     blank,
@@ -292,3 +293,22 @@ def test_a_running_maximum_has_the_bits_of_its_element(either_blocks, shape, slo
 def test_sums_of_many_short_rows(rows):
     x = np.random.default_rng(0).integers(-99, 99, (rows, 3)).astype(np.float32)
     assert_same(*reduced(x, (1,), "sum", "float32"), x.sum(1))
+
+
+@pytest.mark.parametrize("shape", [(40, 128), (100, 128), (5000, 2)])
+def test_low_ranks_are_those_of_a_stable_sort(shape):
+    x = np.random.default_rng(0).integers(0, 40, shape).astype(np.float32)
+    order, tensor = x.argsort(1, "stable"), as_tensor(x)
+    assert_same(tensor.median(1).indices.numpy(), order[:, (shape[1] - 1) // 2])
+    for k in range(1, min(shape[1], 4) + 1):
+        assert_same(tensor.kthvalue(k, 1).indices.numpy(), order[:, k - 1])
+
+
+@pytest.mark.parametrize("name", ["float32", "int64"])
+@pytest.mark.parametrize("shape", [(300, 20), (1000, 20), (20, 2047), (20, 2048), (2, 3000, 50)])
+def test_scans_and_extremes_across_memory(shape, name):
+    x = np.random.default_rng(0).integers(-99, 99, shape).astype(name)
+    tensor = as_tensor(x)
+    assert_same(tensor.cumsum(-2).numpy(), x.cumsum(-2))
+    assert_same(tensor.cummax(-2).values.numpy(), np.maximum.accumulate(x, -2))
+    assert_same(tensor.amax(-2).numpy(), x.max(-2))

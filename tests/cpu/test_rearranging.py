@@ -67,3 +67,9 @@ def test_64_bit_keys_that_differ_only_in_their_low_bits_are_sorted(near_ties, de
         row[places] = keys[0, : near_ties // 2].repeat(4) ^ rng.integers(3, size=len(places))
     expected = np.argsort(~keys if descending else keys, kind="stable")
     assert_same(as_tensor(keys).argsort(descending=descending, stable=True).numpy(), expected)
+
+
+@pytest.mark.parametrize("shape", [(3000, 4), (3000, 5), (1000, 16), (1000, 17), (200, 20, 3)])
+def test_flip_of_short_slices(shape):
+    x = np.random.default_rng(0).random(shape, np.float32)
+    assert_same(as_tensor(x).flip(0).numpy(), x[::-1])

@@ -8,6 +8,7 @@ from gpu_tensor import layout
 from gpu_tensor.backends.cpu import blocks
 from gpu_tensor.backends.cpu.blocks import Array, Grid, viewer
 from gpu_tensor.backends.cpu.casts import converted
+from gpu_tensor.backends.cpu.lines import RUN_ALONG
 from gpu_tensor.backends.cpu.normalise import near_one
 from gpu_tensor.backends.cpu.reducers import is_safe
 from gpu_tensor.backends.cpu.threads import quiet
@@ -23,10 +24,10 @@ def prepare(work: Cosines) -> Kernel:
     def visit(out: Array, a: Array, b: Array) -> None:
         a, b = converted(a, numpy), converted(unexpanded(b), numpy)
         squares = np.empty((2, *out.shape), numpy)
-        squares[0], squares[1] = np.vecdot(a, a), np.vecdot(b, b)
+        squares[0], squares[1] = _dots(a, a), _dots(b, b)
         if is_safe(np.maximum(squares, least_square, out=squares), are_squares=True):
             norms = np.sqrt(squares, squares)
-            cosines = np.vecdot(a, b) / (norms[0] * norms[1])
+            cosines = _dots(a, b) / (norms[0] * norms[1])
         else:
             cosines = np.vecdot(_directions(a, eps), _directions(b, eps))
         out[...] = np.minimum(np.maximum(cosines, minus_one), one)  # rounding can pass either end
@@ -47,6 +48,17 @@ def prepare(work: Cosines) -> Kernel:
         grid.each(lambda block: visit(out[(*block[:-1], ...)], a[block], b[block]))
 
     return kernel
+
+
+def _dots(a: Array, b: Array) -> Any:
+    """Long rows go in runs, as the error of one dot product grows with its length."""
+    length = a.shape[-1]
+    if length <= 2 * RUN_ALONG:
+        return np.vecdot(a, b)
+    whole = length - length % RUN_ALONG
+    left, right = (x[..., :whole].reshape(*x.shape[:-1], -1, RUN_ALONG) for x in (a, b))
+    runs = np.add.reduce(np.vecdot(left, right), -1)
+    return runs + np.vecdot(a[..., whole:], b[..., whole:]) if whole < length else runs
 
 
 def _directions(x: Array, eps: float) -> Any:

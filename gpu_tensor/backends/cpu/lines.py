@@ -23,11 +23,12 @@ SHORT = 64  # an inner loop below this spends its time starting
 
 # How many values are added in one go. BLAS spreads a contiguous run over many accumulators.
 RUN_ALONG, RUN_ACROSS = 512, 64
+LEAST_DOT = 256  # from here rows are summed by dot products, which have the most accumulators
 FEW = 1 << 15  # elements that NumPy's own sum adds sooner than several calls can
 MOST_ROWS = 1 << 14  # OpenBLAS is five times slower on more short rows than this
 _WIDE = 1024  # an inner loop that is long enough
 LEAST_WIDTH = 256  # of a block of lines that lie across memory; narrower strips read it badly
-LONGEST_DOT = 1 << 13  # that BLAS adds up as well as a tree of runs would, and on one thread
+LONGEST_DOT = 1 << 13  # that BLAS takes on one thread
 LEAST_SUM = 2.0**-80  # of exponentials, beside which those that underflowed do not count
 _LARGEST_SUM = 2.0**110
 ONES = {np.dtype(each): np.ones(LONGEST_DOT, each) for each in (np.float32, np.float64)}
@@ -125,11 +126,14 @@ def total(x: Array, squared: bool = False) -> Any:
 
 def line_total(line: Array, squared: bool = False) -> float:
     """`total` of one contiguous line of up to a block."""
-    ones, whole = ONES[line.dtype], len(line) - len(line) % RUN_ALONG
-    if len(line) <= 2 * RUN_ALONG:
-        return float(line.dot(line if squared else ones[: len(line)]))
-    runs = row_totals(line[:whole].reshape(-1, RUN_ALONG), squared)
-    return line_total(runs) + line_total(line[whole:], squared)
+    length = len(line)
+    if length < LEAST_DOT or (squared and length <= 2 * RUN_ALONG):
+        return float(line.dot(line if squared else ONES[line.dtype][:length]))
+    if length <= FEW and not squared:
+        return float(np.add.reduce(line))  # pairwise
+    whole = length - length % RUN_ALONG
+    runs = line_total(row_totals(line[:whole].reshape(-1, RUN_ALONG), squared))
+    return runs + line_total(line[whole:], squared) if whole < length else runs
 
 
 def column_totals(x: Array, out: Array) -> None:
@@ -153,6 +157,8 @@ def row_totals(x: Array, squared: bool = False) -> Any:
     if squared:
         x = x * x
     ones = ONES[x.dtype][: x.shape[1]]
+    if len(ones) >= LEAST_DOT:
+        return np.vecdot(x, ones)
     if len(x) <= MOST_ROWS:
         return x.dot(ones)
     totals, whole = np.empty(len(x), x.dtype), len(x) - len(x) % MOST_ROWS
@@ -166,7 +172,7 @@ def row_totals(x: Array, squared: bool = False) -> Any:
 def _run_total(x: Array, is_along: bool, squared: bool) -> Any:
     """Sums over the axis before the last."""
     length = x.shape[-2]
-    if is_along and length >= (16 if squared else 256):
+    if is_along and length >= (16 if squared else LEAST_DOT):
         rows = x.swapaxes(-1, -2)
         return np.vecdot(rows, rows if squared else ONES[x.dtype][:length])
     if squared:
@@ -188,11 +194,20 @@ def _group(x: Array) -> int:
 def extreme(x: Array, largest: bool) -> Any:
     """The largest or smallest value. NaN wins."""
     better = np.maximum if largest else np.minimum
-    if _is_one_run(x) or (x.shape[2] >= SHORT and x.strides[2] == x.itemsize):
-        # NumPy compares two halves several times sooner than it reduces across memory.
-        while x.shape[1] > 3 and (x.size > 4 * FEW or x.shape[1] > 2 * SHORT):
+    if x.size > 4 * FEW and (
+        _is_one_run(x) or (x.shape[2] >= SHORT and x.strides[2] == x.itemsize)
+    ):
+        # Comparing two halves is sooner for narrow lines, and for floats that are not in the cache.
+        is_narrow = x.shape[2] < SHORT and not _group(x)
+        least = 4 * FEW if is_narrow else blocks.BLOCK if x.dtype.kind == "f" else x.size
+        while x.shape[1] > 3 and x.size > least:
             half = -(-x.shape[1] // 2)
             x = better(x[:, :half], x[:, -half:])
+    if group := _group(x):
+        outer, length, inner = x.shape
+        whole = length - length % group
+        winners = better.reduce(x[:, :whole].reshape(outer, -1, group * inner), 1)
+        x = np.concatenate([winners.reshape(outer, group, inner), x[:, whole:]], 1)
     length = x.shape[1]
     x = arranged(x)
     if _is_along(x) and SHORT <= length <= 2048 and x.size >= SHORT * length:

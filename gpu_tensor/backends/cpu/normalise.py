@@ -41,17 +41,16 @@ def _steps(work: Normalise) -> list[Any]:
 
 def _one_row(work: Normalise, length: int) -> Kernel:
     """As in decoding. The statistics are Python's floats, which take no NumPy call."""
-    ones, steps = lines.ONES[work.result.dtype.numpy][:length], _steps(work)
     is_centred, is_unit, eps = work.kind == "standard", work.kind == "unit", work.eps
-    general = cache(lambda: _blocked(work, length))
+    steps, general = _steps(work), cache(lambda: _blocked(work, length))
 
     def normalise(result: Any, x: Any, *affine: Any) -> None:
         out, row, mean = result._array, x._array.ravel(), 0.0
         flat = out.ravel()
         if is_centred:
-            mean = float(row.dot(ones)) / length
+            mean = lines.line_total(row) / length
             row = np.subtract(row, mean, flat)
-        squares = float(row.dot(row))
+        squares = lines.line_total(row, squared=True)
         divisor = max(squares**0.5, eps) if is_unit else (squares / length + eps) ** 0.5
         if not (2.0**-40 < divisor < 2.0**60 and mean * mean * length <= squares):
             general()(result, x, *affine)

@@ -8,6 +8,7 @@ from gpu_tensor import layout
 from gpu_tensor.backends.cpu import blocks
 from gpu_tensor.backends.cpu.blocks import Array, Block, Grid, viewer
 from gpu_tensor.backends.cpu.casts import converted, normalized
+from gpu_tensor.backends.cpu.reducers import COUNT
 from gpu_tensor.core.primitives import Kernel, Reduce
 from gpu_tensor.dtypes import bool_
 
@@ -59,12 +60,13 @@ def prepare(work: Reduce) -> Kernel:
 
 def _places(rows: Array, rank: int, nan_wins: bool) -> Any:
     """Where in the flattened rows each has the element that a stable sort would put at `rank`."""
-    length, ordered = rows.shape[1], rows.copy()
+    length = rows.shape[1]
+    ordered = rows.astype(np.int32) if rows.itemsize == 1 else rows.copy()  # bytes sort slowly
     if length <= _SORTED_ROW:
         ordered.sort()
     else:
         ordered.partition(rank)
-    values, starts = ordered[:, rank, None], np.arange(0, rows.size, length)
+    values, starts = ordered[:, rank, None].astype(rows.dtype), np.arange(0, rows.size, length)
     is_equal = rows == values
     has_nan = rows.dtype.kind == "f" and np.isnan(rows.max())
     if not has_nan and np.count_nonzero(is_equal) == len(rows):
@@ -75,7 +77,8 @@ def _places(rows: Array, rank: int, nan_wins: bool) -> Any:
         is_equal |= is_nan & is_lost
         is_less |= is_nan < is_lost
     equals = np.flatnonzero(is_equal)
-    places = equals[equals.searchsorted(starts) + rank - np.count_nonzero(is_less, 1)]
+    (lesser,) = COUNT.partial(is_less[..., None])
+    places = equals[equals.searchsorted(starts) + rank - lesser]
     if has_nan and nan_wins:
         return np.where(is_nan.any(1), is_nan.argmax(1) + starts, places)
     return places

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache, partial
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -49,7 +50,8 @@ def prepare_flip(work: Flip) -> Kernel:
     result = work.result
     key = tuple([slice(None, None, -1 if dim in work.dims else 1) for dim in range(result.rank)])
     write: Callable[[Array, Array], None] = np.copyto
-    if result.shape[-1] <= FEW_COLUMNS and result.numel > blocks.SMALL:
+    run = prod(result.shape[max(work.dims) + 1 :]) if work.tensors[0].is_contiguous else 1
+    if max(result.shape[-1], run) <= FEW_COLUMNS and result.numel > blocks.SMALL:
         write = _copy_columns
     elif result.rank - 1 in work.dims and result.numel > 32 * blocks.SMALL:
         write = _copy_reversed_rows

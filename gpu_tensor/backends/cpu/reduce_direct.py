@@ -91,9 +91,8 @@ def prepare(
         return _logsumexp(line.size, read, write, general) if line.size > 1 else None
     if name == "nanmean" and source.numel <= blocks.SMALL and element is dtypes.float32:
         return _nanmean(line.size, read, write)
-    is_halved = name in ("amax", "amin") and not is_along and line.size > 8 * lines.SHORT
     is_vectorised = name not in ("sum", "prod") or source.numel <= 8 * blocks.SMALL
-    if name not in UFUNCS or not has_few_loops or not is_vectorised or is_halved:
+    if name not in UFUNCS or not has_few_loops or not is_vectorised:
         return None
     fold = UFUNCS[name].reduce
     return lambda result, x: quiet().run(fold, read(x), -1, numpy, write(result))
@@ -107,6 +106,8 @@ def _sum(
     is_along = line.strides[0] == 1
     is_one_run = line.size <= 2 * (lines.RUN_ALONG if is_along else lines.RUN_ACROSS)
     is_matrix = len(kept) == 1 and source.is_dense and source.dtype is work.result.dtype
+    if is_matrix and is_one_run and is_along and line.size > lines.RUN_ALONG:
+        return np.vecdot, (lines.ONES[numpy][: line.size],)  # which has more accumulators
     if is_matrix and is_one_run and line.size > 1 and kept[0].size <= lines.MOST_ROWS:
         return Array.dot, (lines.ONES[numpy][: line.size],)
     if is_matrix and kept[0].strides[0] == 1 and not is_along and line.size > 1:

@@ -15,6 +15,7 @@ from gpu_tensor.core.numpy_math import is_moderate
 from gpu_tensor.core.primitives import Kernel, Scan
 
 _MANY_LINES = 256  # enough to pay for a NumPy call at each step along them
+_WIDE = 2048  # lines side by side, whose steps are long enough without being cut into pieces
 _PIECE = 16
 _DOUBLED = 1 << 13  # longer rows would take too many passes
 _TRIANGLE = np.triu(np.ones((_PIECE, _PIECE)))
@@ -87,21 +88,24 @@ def _last_places(out: Array, is_best: Array, start: int, carried: Any) -> Any:
 def _scan(ufunc: np.ufunc, out: Array, x: Array, running: np.dtype[Any], carried: Any) -> Any:
     """Scans along the middle axis in the `running` dtype, and returns the lines' ends in it.
 
-    NumPy's own scan waits for each result before the next, but for sums of integers.
+    NumPy's own scan waits for each result before the next, which is quick only for integers.
     """
     outer, length, inner = x.shape
-    if ufunc in (np.maximum, np.minimum) and inner == 1 and _PIECE < length <= _DOUBLED:
+    is_extreme = ufunc in (np.maximum, np.minimum)
+    if is_extreme and inner == 1 and _PIECE < length <= _DOUBLED and x.size >= 4 * blocks.SMALL:
         return _by_doubling(ufunc, out, x, carried)
-    is_quick = ufunc is np.add and running.kind in "iu" and inner == 1 and length >= _PIECE
+    is_whole = running.kind in "iu" and not is_extreme
+    is_quick = is_whole and inner == 1 and length >= _PIECE
+    is_few = x.size < _MANY_LINES * _PIECE * (4 if is_whole else 2)
     # A product of doubles in another order could underflow where the one in order does not.
     can_regroup = ufunc is not np.logaddexp and running.kind != "c"
     can_regroup &= not (ufunc is np.multiply and x.dtype == np.float64)
     ends = None
-    if not is_quick and can_regroup and length > _PIECE and x.size >= 2 * _MANY_LINES * _PIECE:
+    if not is_quick and can_regroup and length > _PIECE and not is_few:
         is_row_sum = ufunc is np.add and inner == 1 and running == np.float64
         if is_row_sum:
             ends = _summed_by_products(out[..., 0], x[..., 0], carried)
-        if ends is None:
+        if ends is None and inner < _WIDE:
             ends = _in_pieces(ufunc, out, x, running, carried)
     if ends is not None:
         return ends

@@ -44,9 +44,8 @@ def prepare(work: Softmax) -> Kernel:
     needed = length * min(tensors.width, lines.LEAST_WIDTH)
     if needed > blocks.BLOCK:
         return _two_visits(work, tensors)
-    grid = tensors.grid(
-        length, blocks.light_block(source.numel, blocks.STREAMED if is_native else 1, 2)
-    )
+    most, unshared = blocks.STREAMED if is_native else 1, 1 if work.log else 2
+    grid = tensors.grid(length, blocks.light_block(source.numel, most, unshared))
 
     def kernel(result: Any, x: Any) -> None:
         write, read = tensors.readers(result, x)
@@ -70,20 +69,21 @@ def _softmax(x: Array, out: Array | None) -> Any:
 
 
 def _log_softmax(x: Array, out: Array | None) -> Any:
-    plain = lines.plain_exponentials(x, out)
+    plain = lines.plain_exponentials(x, out) if x.size > 32 * blocks.SMALL else None
     top = lines.extreme(x, largest=True)
     if plain and lines.is_within(plain[1], lines.LEAST_SUM):
-        return _less_logs(x, top, np.log(plain[1] / np.exp(top)), plain[0])
+        return _less_logs(x, top, plain[1], np.exp(top), plain[0])
     shifted = np.subtract(x, lines.spread(top, x), out=out)
     logs = np.log(lines.total(np.exp(shifted)))
     return np.subtract(shifted, lines.spread(logs, shifted), out=shifted)
 
 
-def _less_logs(x: Array, top: Array, logs: Array, out: Array) -> Any:
-    """x - top - logs, for each line's largest value and the log of its sum of exp(x - top)."""
-    # The largest value is taken off first: the log of a probability near 1 would otherwise be
-    # lost in x's rounding. Where no probability is near 1, one subtraction is as good.
-    if not np.count_nonzero(np.abs(top) > 4 * logs):
+def _less_logs(x: Array, top: Array, sums: Array, largest: Array, out: Array) -> Any:
+    """The log of the softmax, from each line's top value and its powers' sum and largest."""
+    logs = np.log1p((sums - largest) / largest)  # a ratio near 1 would round away more of it
+    # The top is taken off first: the log of a probability near 1 would otherwise be lost in
+    # x's rounding. Where the top is no larger than the log, one subtraction is as good.
+    if not np.count_nonzero(np.abs(top) > logs):
         return np.subtract(x, lines.spread(top + logs, x), out=out)
     np.subtract(x, lines.spread(top, x), out=out)
     return np.subtract(out, lines.spread(logs, out), out=out)
@@ -102,7 +102,7 @@ def prepare_pair(work: Softmax) -> Kernel:
         _, sums, shift = lines.exponentials(x, powers)
         powers /= lines.spread(sums, powers)
         top = lines.extreme(x, largest=True)
-        _less_logs(x, top, np.log(sums / np.exp(top if shift is None else top - shift)), logs)
+        _less_logs(x, top, sums, np.exp(top if shift is None else top - shift), logs)
 
     return lambda *tensors: quiet().run(both, *[each._array.reshape(shape) for each in tensors])
 
