@@ -211,6 +211,8 @@ def normalize(
 @planned
 def _plan_units(input: Spec, dim: Any, eps: float) -> Call | None:
     dims = reduction.reduced_dims("normalize", dim, input)
+    if input.numel > 1 << 19 and all(min(input.shape[n], input.strides[n]) > 256 for n in dims):
+        return None  # blocks of whole lines would be narrow strips, slower than two passes
     work = plan_normalising("normalize", "unit", dims, float(eps), input)
     return call_of(work) if work else None
 

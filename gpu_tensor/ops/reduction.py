@@ -185,8 +185,9 @@ def plan_on_cpu(
     results = tuple([contiguous_spec(shape, dtype, CPU) for dtype in result_dtypes])
     length = math.prod([spec.shape[axis] for axis in dims])
     rank = (length - 1) // 2 if rank is None else rank
-    if reducer in ("kthvalue", "median") and 64 * rank <= length and spec.numel > 8192:
-        return None  # top-k finds so low a rank sooner
+    is_low = 64 * rank <= length or length <= 4
+    if reducer in ("kthvalue", "median") and is_low and spec.numel > 8192:
+        return None  # top-k finds it sooner
     return call_of(Reduce(reducer, results, (spec,), reducer, dims, rank=rank))
 
 

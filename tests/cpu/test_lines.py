@@ -295,7 +295,7 @@ def test_sums_of_many_short_rows(rows):
     assert_same(*reduced(x, (1,), "sum", "float32"), x.sum(1))
 
 
-@pytest.mark.parametrize("shape", [(40, 128), (100, 128), (5000, 2)])
+@pytest.mark.parametrize("shape", [(40, 128), (100, 128), (5000, 2), (3000, 4), (3000, 5)])
 def test_low_ranks_are_those_of_a_stable_sort(shape):
     x = np.random.default_rng(0).integers(0, 40, shape).astype(np.float32)
     order, tensor = x.argsort(1, "stable"), as_tensor(x)
@@ -312,3 +312,10 @@ def test_scans_and_extremes_across_memory(shape, name):
     assert_same(tensor.cumsum(-2).numpy(), x.cumsum(-2))
     assert_same(tensor.cummax(-2).values.numpy(), np.maximum.accumulate(x, -2))
     assert_same(tensor.amax(-2).numpy(), x.max(-2))
+
+
+@pytest.mark.parametrize("shape", [(639, 40), (640, 40), (1100, 64), (1100, 65)])
+def test_scans_of_many_short_rows(shape):
+    x = np.random.default_rng(0).choice(np.float32([-1, 0.5, 1, 2]), shape)
+    assert_same(as_tensor(x).cumsum(1).numpy(), x.cumsum(1))
+    assert_same(as_tensor(x).cumprod(1).numpy(), x.cumprod(1))

@@ -73,3 +73,9 @@ def test_64_bit_keys_that_differ_only_in_their_low_bits_are_sorted(near_ties, de
 def test_flip_of_short_slices(shape):
     x = np.random.default_rng(0).random(shape, np.float32)
     assert_same(as_tensor(x).flip(0).numpy(), x[::-1])
+
+
+@pytest.mark.parametrize("shape", [(2000, 4), (2000, 5), (500, 3, 3)])
+def test_triangles_of_narrow_matrices(shape):
+    x = np.random.default_rng(0).random(shape, np.float32)
+    assert_same(as_tensor(x).tril(1).numpy(), np.tril(x, 1))

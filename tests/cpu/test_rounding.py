@@ -39,3 +39,10 @@ def test_norms_of_a_long_row_of_equal_values(length):
 def test_log_softmax_of_equal_values_beyond_their_log(rows):
     x = gt.linspace(4, 14, rows, device="cpu")[:, None].repeat(1, 40)
     assert worst(x.log_softmax(1).numpy(), -np.log(40)) <= 1
+
+
+@pytest.mark.parametrize("rows", [256, 257])
+def test_unit_columns_of_a_large_matrix(rows):
+    x = np.random.default_rng(0).uniform(1, 2, (rows, 2100)).astype(np.float32)
+    expected = x / np.linalg.norm(x.astype(np.float64), axis=0)
+    assert worst(functional.normalize(gt.from_numpy(x), dim=0).numpy(), expected) <= 4

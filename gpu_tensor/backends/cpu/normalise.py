@@ -11,7 +11,7 @@ from gpu_tensor import dtypes, layout
 from gpu_tensor.backends.cpu import blocks, lines, threads
 from gpu_tensor.backends.cpu.blocks import Array, Grid, viewer
 from gpu_tensor.backends.cpu.casts import converted, store
-from gpu_tensor.backends.cpu.reducers import is_safe
+from gpu_tensor.backends.cpu.reducers import for_squares, is_safe
 from gpu_tensor.backends.cpu.threads import quiet
 from gpu_tensor.core.numpy_math import is_moderate, unexpanded
 from gpu_tensor.core.primitives import Kernel, Normalise
@@ -180,7 +180,7 @@ class _Visit:
         if self.is_matrix and self.length <= 2 * lines.RUN_ALONG and x.flags.c_contiguous:
             return lines.row_totals(x, squared)[:, None]
         before, after = x.shape[: self.start], x.shape[self.stop :]
-        block = lines.regular(x.reshape(math.prod(before), -1, math.prod(after)))
+        block = for_squares(x.reshape(math.prod(before), -1, math.prod(after)))
         totals = lines.total(block, squared).reshape(
             before + (1,) * (self.stop - self.start) + after
         )

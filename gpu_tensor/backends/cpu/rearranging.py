@@ -70,10 +70,15 @@ def _mask(work: Triangle, bits: np.dtype[Any]) -> Array:
     return np.ndarray(work.result.shape, bits, line, (rows - 1) * size, strides)
 
 
+def _mask_columns(values: Array, mask: Array, out: Array) -> None:
+    by_columns(lambda column, pair: np.bitwise_and(pair[0], pair[1], column))(out, [values, mask])
+
+
 def prepare_triangle(work: Triangle) -> Kernel:
     bits = np.dtype(f"i{work.result.dtype.itemsize}")
     mask: Callable[[], Array] = partial(_mask, work, bits)
     if sum(work.result.shape[-2:]) <= blocks.SMALL:
         mask = cache(mask)
-    keep = _shared_out(work.result, np.bitwise_and)
+    is_narrow = work.result.shape[-1] <= FEW_COLUMNS and work.result.numel > 4 * blocks.SMALL
+    keep = _shared_out(work.result, _mask_columns if is_narrow else np.bitwise_and)
     return lambda out, source: keep(source._array.view(bits), mask(), out._array.view(bits))

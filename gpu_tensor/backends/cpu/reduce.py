@@ -95,7 +95,7 @@ def _blocked(work: Reduce, kept: list[Axis], reduced: list[Axis]) -> Kernel:
     least = [1] * len(axes)
     least[first:last] = blocks.fit(reduced, _LEAST_LINE, blocks.fastest_first(reduced, 0))
     most = blocks.STREAMED if source.dtype is element else 1
-    is_light = source.is_dense and (element.is_floating_point or is_streamed)
+    is_light = source.is_dense and (element is dtypes.float32 or is_streamed)
     unshared = 6 if work.reducer in ("sum", "mean") else 3
     budget = blocks.light_block(source.numel, most, unshared if is_light else 1)
     budget = max(budget, blocks.BLOCK * blocks.STREAMED) if is_streamed else budget

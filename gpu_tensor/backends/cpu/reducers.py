@@ -124,13 +124,13 @@ def mean(count: int) -> Reducer:
 
 def norm(scale: float) -> Reducer:
     plain = FLOAT_SUM._replace(
-        partial=lambda x: (lines.total(_for_squares(x), squared=True),),
+        partial=lambda x: (lines.total(for_squares(x), squared=True),),
         finish=lambda state: (np.sqrt(state[0]) * scale,),
     )
     return _rescaling(plain, state_degrees=(2,), result_degree=1)
 
 
-def _for_squares(x: Array) -> Array:
+def for_squares(x: Array) -> Array:
     return lines.regular(x) if x.shape[1] >= lines.SHORT else lines.arranged(x, 16)
 
 
@@ -210,7 +210,7 @@ def first_extreme(largest: bool, with_values: bool) -> Reducer:
 
 def _moments(x: Array) -> State:
     """The count, the mean as a value and a remainder, and the sum of squared deviations."""
-    x = _for_squares(x)
+    x = for_squares(x)
     count, sums = x.shape[1], lines.total(x)
     mean = sums / count
     if count >= lines.SHORT:

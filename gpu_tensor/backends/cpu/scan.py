@@ -100,8 +100,9 @@ def _scan(ufunc: np.ufunc, out: Array, x: Array, running: np.dtype[Any], carried
     # A product of doubles in another order could underflow where the one in order does not.
     can_regroup = ufunc is not np.logaddexp and running.kind != "c"
     can_regroup &= not (ufunc is np.multiply and x.dtype == np.float64)
+    has_short_rows = inner == 1 and length <= min(SHORT, outer // _PIECE)
     ends = None
-    if not is_quick and can_regroup and length > _PIECE and not is_few:
+    if can_regroup and length > _PIECE and not (is_quick or is_few or has_short_rows):
         is_row_sum = ufunc is np.add and inner == 1 and running == np.float64
         if is_row_sum:
             ends = _summed_by_products(out[..., 0], x[..., 0], carried)
