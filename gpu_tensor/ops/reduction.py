@@ -186,7 +186,7 @@ def plan_on_cpu(
     length = math.prod([spec.shape[axis] for axis in dims])
     rank = (length - 1) // 2 if rank is None else rank
     is_low = 64 * rank <= length or length <= 4
-    if reducer in ("kthvalue", "median") and is_low and spec.numel > 8192:
+    if reducer in ("kthvalue", "median") and is_low and spec.numel > min(8192, 256 * length):
         return None  # top-k finds it sooner
     return call_of(Reduce(reducer, results, (spec,), reducer, dims, rank=rank))
 

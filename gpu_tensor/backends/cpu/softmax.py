@@ -69,7 +69,8 @@ def _softmax(x: Array, out: Array | None) -> Any:
 
 
 def _log_softmax(x: Array, out: Array | None) -> Any:
-    plain = lines.plain_exponentials(x, out) if x.size > 32 * blocks.SMALL else None
+    is_large = x.size > 32 * blocks.SMALL and x.shape[1] >= 16  # else a pass saved is too little
+    plain = lines.plain_exponentials(x, out) if is_large else None
     top = lines.extreme(x, largest=True)
     if plain and lines.is_within(plain[1], lines.LEAST_SUM):
         return _less_logs(x, top, plain[1], np.exp(top), plain[0])
