@@ -185,8 +185,9 @@ def plan_on_cpu(
     results = tuple([contiguous_spec(shape, dtype, CPU) for dtype in result_dtypes])
     length = math.prod([spec.shape[axis] for axis in dims])
     rank = (length - 1) // 2 if rank is None else rank
+    is_many = spec.numel > 8192 or spec.numel > 256 * length
     is_low = 64 * rank <= length or length <= 4
-    if reducer in ("kthvalue", "median") and is_low and spec.numel > min(8192, 256 * length):
+    if reducer in ("kthvalue", "median") and is_low and is_many:
         return None  # top-k finds it sooner
     return call_of(Reduce(reducer, results, (spec,), reducer, dims, rank=rank))
 
