@@ -185,7 +185,7 @@ def plan_on_cpu(
     results = tuple([contiguous_spec(shape, dtype, CPU) for dtype in result_dtypes])
     length = math.prod([spec.shape[axis] for axis in dims])
     rank = (length - 1) // 2 if rank is None else rank
-    is_many = spec.numel > 8192 or spec.numel > 256 * length
+    is_many = spec.numel > 8192 or spec.numel > 1024 * length
     is_low = 64 * rank <= length or length <= 4
     if reducer in ("kthvalue", "median") and is_low and is_many:
         return None  # top-k finds it sooner
