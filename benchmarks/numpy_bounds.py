@@ -27,7 +27,7 @@ half, brain = x.astype(np.float16), x.astype(ml_dtypes.bfloat16)
 
 
 def sigmoid():
-    np.divide(1, np.add(np.expm1(np.negative(x, out), out), 2, out), out)
+    np.divide(1, np.add(np.exp(np.negative(x, out), out), 1, out), out)
 
 
 def gelu():

@@ -1,6 +1,6 @@
 """Primitives that only the CPU has. On other devices their ops are composed of several.
 
-Most have results whose length depends on the data. A GPU is waited for between counting and
+Several have results whose length depends on the data. A GPU is waited for between counting and
 writing, but here one kernel does both, and no plan is made for each new length.
 """
 
@@ -56,6 +56,24 @@ class ClassLoss(Primitive):
 
     ignore_index: int
     reduction: str
+
+
+@dataclass(frozen=True)
+class Flip(Primitive):
+    """The operand with its order along `dims`, which are not empty, reversed."""
+
+    dims: Ints
+
+
+@dataclass(frozen=True)
+class Triangle(Primitive):
+    """Each matrix of a real operand, with zeros on one side of a diagonal.
+
+    The diagonal is kept, and is from -rows to columns.
+    """
+
+    diagonal: int
+    is_lower: bool
 
 
 def not_countable(shape: Ints, lowest: int, minlength: int) -> RuntimeError:

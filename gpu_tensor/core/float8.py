@@ -12,18 +12,17 @@ import numpy as np
 
 from gpu_tensor import dtypes
 from gpu_tensor.base import Spec, spec_of, view_of
+from gpu_tensor.core.cpu_primitives import Flip, Triangle
 from gpu_tensor.core.errors import unsupported_dtype
 from gpu_tensor.core.numpy_math import Array
 from gpu_tensor.core.operators import COPY, SAME, WHERE, Operator
 from gpu_tensor.core.primitives import (
-    Flip,
     Gather,
     Kernel,
     Map,
     Operand,
     Primitive,
     Scatter,
-    Triangle,
 )
 from gpu_tensor.dtypes import dtype, float32, uint8
 

@@ -443,24 +443,6 @@ class Nonzero(Primitive):
 
 
 @dataclass(frozen=True)
-class Flip(Primitive):
-    """For the CPU: the operand with its order along `dims`, which are not empty, reversed."""
-
-    dims: Ints
-
-
-@dataclass(frozen=True)
-class Triangle(Primitive):
-    """For the CPU: each matrix of a real operand, with zeros on one side of a diagonal.
-
-    The diagonal is kept, and is from -rows to columns.
-    """
-
-    diagonal: int
-    is_lower: bool
-
-
-@dataclass(frozen=True)
 class Random(Primitive):
     """Fills the result from Philox-4x64-10, given the key and the first counter as `int`s.
 

@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 from gpu_tensor.base import Spec, Tensor, contiguous_spec, view_of
 from gpu_tensor.core import operators
 from gpu_tensor.core.caching import planned
+from gpu_tensor.core.cpu_primitives import Flip, Triangle
 from gpu_tensor.core.dispatch import Call, call_of, plan_copy
-from gpu_tensor.core.primitives import Flip, Triangle
 from gpu_tensor.core.recording import recordings
 from gpu_tensor.devices import CPU
 from gpu_tensor.layout import Ints

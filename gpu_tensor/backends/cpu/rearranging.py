@@ -12,7 +12,8 @@ from gpu_tensor.backends.cpu import blocks
 from gpu_tensor.backends.cpu.blocks import Array, Grid
 from gpu_tensor.backends.cpu.short_rows import FEW_COLUMNS, by_columns
 from gpu_tensor.base import Spec
-from gpu_tensor.core.primitives import Flip, Kernel, Triangle
+from gpu_tensor.core.cpu_primitives import Flip, Triangle
+from gpu_tensor.core.primitives import Kernel
 
 _SWAPPED_WORD = np.dtype(np.uint64).newbyteorder()
 
