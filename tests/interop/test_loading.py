@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
+from numpy.lib import NumpyVersion
 
 import gpu_tensor as gt
 from gpu_tensor import dtypes
@@ -135,6 +136,8 @@ def test_a_gpus_tensors_open_on_a_machine_without_one(monkeypatch):
 def test_safetensors_of_every_dtype_open(device):
     tensors = dict(sorted(of_every_dtype().items()))
     del tensors["complex128"]  # which safetensors lacks
+    if NumpyVersion(safetensors.__version__) < "0.7.0":  # the first that can write it
+        del tensors["complex64"]
     assert described(loaded(safetensors.torch.save(tensors), device)) == described(tensors)
 
 
