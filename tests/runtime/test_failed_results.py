@@ -143,9 +143,14 @@ def test_memory_that_is_reused_is_not_spoiled():
     assert_failed(failed)
     del failed
     gc.collect()
-    reused = [gt.empty(2, device="cuda") for _ in range(8)]
-    assert address in [each.data_ptr() for each in reused]
-    assert all(len(each.tolist()) == 2 for each in reused)
+    # Earlier tests leave any number of free blocks, which the pool may hand out first.
+    held = []
+    for _ in range((gt.cuda.memory_reserved() - gt.cuda.memory_allocated()) // 512):
+        held.append(gt.empty(2, device="cuda"))
+        if held[-1].data_ptr() == address:
+            break
+    assert held[-1].data_ptr() == address
+    assert len(held[-1].tolist()) == 2
 
 
 def test_two_tensors_that_share_memory_through_dlpack():
