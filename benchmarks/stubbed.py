@@ -24,7 +24,7 @@ def launch_nothing(grid, block, arguments, shared_bytes, stream):
 def stubbed_launches():
     """Yields a log of the `launches` that are planned and the sizes of the `allocations`."""
     from gpu_tensor.backends.cuda import backend  # it imports CuPy
-    from gpu_tensor.backends.cuda.runtime import clusters
+    from gpu_tensor.backends.cuda.runtime import allocating, clusters, free_lists
 
     log, runner_of = SimpleNamespace(launches=[], allocations=[]), backend.runner_of
 
@@ -43,6 +43,9 @@ def stubbed_launches():
             patch.multiple(backend.cupy_api, **stubs),
             patch.object(backend, "start_compiling"),
             patch.object(backend.cupy_api.Pools, "allocate", allocate),
+            # Made-up blocks must not be kept for real tensors, nor real ones go unlogged.
+            patch.object(allocating, "Lease", lambda storage, end: free_lists.Lease(storage)),
+            patch.object(free_lists.FreeLists, "take", lambda *arguments: None),
             patch.object(backend, "runner_of", recording_runner_of),
             patch.object(clusters, "resident_grid", lambda launch, _: launch.grid),
         ):

@@ -4,11 +4,14 @@ import pytest
 
 
 @pytest.mark.simulator
-def test_with_several_gpus_a_repeated_op_asks_for_the_current_one_four_times(run_child):
-    script = """
+@pytest.mark.parametrize(("has_several_gpus", "expected"), [(False, 1), (True, 2)])
+def test_how_often_a_repeated_op_asks_for_the_current_gpu(run_child, has_several_gpus, expected):
+    script = f"""
         import sys, gpu_tensor as gt
+        from gpu_tensor.backends.cuda.runtime import cupy_api
 
         x, asked = gt.ones(4, device="cuda"), []
+        cupy_api.has_several_gpus = {has_several_gpus}
         x + 1
         def note(frame, event, argument):
             if event == "call" and frame.f_code.co_name == "cudaGetDevice":
@@ -18,5 +21,4 @@ def test_with_several_gpus_a_repeated_op_asks_for_the_current_one_four_times(run
         sys.setprofile(None)
         print(len(asked))
     """
-    of_the_simulator = 1  # its hook in the pool asks for the current stream
-    assert int(run_child(script)) == 4 + of_the_simulator
+    assert int(run_child(script)) == expected

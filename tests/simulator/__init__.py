@@ -59,7 +59,7 @@ def _attach_to_library():
     from gpu_tensor.backends.cuda import compiling
     from gpu_tensor.backends.cuda.codegen import binaries
     from gpu_tensor.backends.cuda.libraries import cublas_api, through_cupy
-    from gpu_tensor.backends.cuda.runtime import cupy_api
+    from gpu_tensor.backends.cuda.runtime import allocating, cupy_api
     from gpu_tensor.backends.cuda.runtime import driver as library_driver
 
     from . import arguments, cupy_libraries, pools, ptx
@@ -72,6 +72,7 @@ def _attach_to_library():
     launcher, by_value = cupy_api.launcher, cupy_api.by_value
     cupy_api.by_value = lambda data: arguments.Structure(by_value(data), len(data))
     cupy_api.launcher = lambda *given: arguments.checked(launcher(*given))
+    allocating.Lease = pools.watched_lease
     driver.devices.on_first_call_in_thread.append(pools.watch_this_thread)
 
 

@@ -11,8 +11,9 @@ from gpu_tensor.backends.cuda.compiling import start_compiling
 from gpu_tensor.backends.cuda.graphs import Graph
 from gpu_tensor.backends.cuda.libraries.cublas import Cublas
 from gpu_tensor.backends.cuda.runtime import cupy_api, passing, streams
+from gpu_tensor.backends.cuda.runtime.allocating import storage_allocator
 from gpu_tensor.backends.cuda.runtime.cupy_api import Event, Stream
-from gpu_tensor.backends.cuda.runtime.damage import Damage, damaged
+from gpu_tensor.backends.cuda.runtime.damage import damaged
 from gpu_tensor.backends.cuda.runtime.execution import runner_of
 from gpu_tensor.backends.cuda.runtime.failures import footprint_of
 from gpu_tensor.backends.cuda.runtime.faults import Faults
@@ -38,20 +39,7 @@ class CudaBackend:
         self.gpu = gpu._replace(cublas=Cublas(gpu.capability, self.pools.release_unused))
 
     def allocator(self, spec: Spec) -> Callable[[], tuple[Any, int]]:
-        nbytes, index, pools = spec.span * spec.dtype.itemsize, self.index, self.pools
-
-        def allocate() -> tuple[Any, int]:
-            if cupy_api.has_several_gpus and cupy_api.current_device() != index:
-                with self.selected():
-                    return allocate()
-            storage = Storage()
-            storage.stream = cupy_api.current_stream(index)  # first, as it refuses a forked process
-            storage.memory = memory = pools.allocate(nbytes)
-            storage.nbytes = nbytes
-            storage.damage = Damage()
-            return storage, memory.ptr
-
-        return allocate
+        return storage_allocator(spec.span * spec.dtype.itemsize, self.pools)
 
     def locator(self, spec: Spec) -> Callable[[Any, int], int]:
         return lambda storage, offset: storage.memory.ptr + offset

@@ -1,6 +1,7 @@
 """Streams and events. Work is done at once; `ordering` records what CUDA would guarantee."""
 
 import itertools
+import threading
 import time
 from ctypes import c_float, c_int, c_uint, c_void_p
 from types import SimpleNamespace
@@ -18,14 +19,20 @@ waits = None  # a test may set this to a list, which gets the name of each call 
 _handles = itertools.count(0x1000, 16)
 _default_queues = [ordering.Queue(0, device) for device in range(len(CARDS))]
 _queues, _events = {}, {}
+_this_thread = threading.local()
 _abandoned = [{} for _ in CARDS]  # the clocks of destroyed streams
 
 
 def queue_of(stream, find_device=runtime_device):
-    """0 and 1 both mean the current device's default stream."""
+    """0 and 1 both mean the current device's default stream, and 2 this thread's own there."""
     device = find_device()
     if stream in (0, 1):
         return _default_queues[device]
+    if stream == 2:
+        own = vars(_this_thread)
+        if device not in own:
+            own[device] = ordering.Queue(stream, device, _default_queues[device])
+        return own[device]
     if stream not in _queues:
         raise KernelFault(f"stream {stream:#x} does not exist, or has been destroyed")
     return _queues[stream]

@@ -27,6 +27,7 @@ _HOST_ALLOC_PORTABLE, _HOST_ALLOC_MAPPED = 1, 2
 _PAGEABLE = 0  # cudaMemoryTypeUnregistered
 _USE_SPAWN = "CUDA cannot be used in a forked process; use multiprocessing's 'spawn' start method"
 OLDEST_CAPABILITY = 75
+PER_THREAD_STREAM = 2  # a handle that means another stream in each thread
 
 _lock = threading.Lock()
 # By GPU. A wait for a whole device, in any thread, would fail during a capture and ruin it.

@@ -25,7 +25,6 @@ from gpu_tensor.base import Tensor
 
 CALLS_PER_POLL = 256
 _MAIN_THREAD = threading.main_thread().ident
-_PER_THREAD_STREAM = 2  # a handle that means another stream in each thread
 
 # A call's footprint, its arguments, its tensors' damages, its flag if it has one, and its stream.
 # A plain tuple takes a fifth of the time that a named one does.
@@ -36,7 +35,8 @@ _Call = _OneCall | _Replay
 
 def _streams_with_flags(calls: list[_Call]) -> set[Any]:
     streams = {stream for _, _, _, flag, stream in calls if flag is not None}
-    if threading.get_ident() != _MAIN_THREAD and _PER_THREAD_STREAM in (x.ptr for x in streams):
+    handles = (stream.ptr for stream in streams)
+    if threading.get_ident() != _MAIN_THREAD and cupy_api.PER_THREAD_STREAM in handles:
         cupy_api.wait_for_device()  # this thread cannot name the main thread's stream
     return streams
 

@@ -11,15 +11,19 @@ from typing import Any
 import cupy
 from numpy.lib import NumpyVersion
 
+from gpu_tensor.backends.cuda.runtime.free_lists import FreeLists
 from gpu_tensor.core.errors import OutOfMemoryError
 
 # Where each class of sizes ends. Larger tensors share CuPy's default pool with its own arrays.
 SIZE_CLASSES = (1 << 20, 16 << 20, 256 << 20)
 _SMALL = SIZE_CLASSES[0]
+ROUNDING = 512  # a pool's blocks are multiples of this
 
 # CuPy 14.0 walks all its blocks to count them, so there the peak is kept to within one part in 64.
 _is_counting_slow = NumpyVersion(cupy.__version__) < "14.1.0"
-_PEAK_PRECISION, _ROUNDING = 64, 512
+_PEAK_PRECISION = 64
+# Smaller tensors use the free lists, which need a count after every allocation from a pool.
+LISTED_BELOW = 0 if _is_counting_slow else _SMALL
 
 _memory = cupy.cuda.memory
 
@@ -28,7 +32,7 @@ class Pools:
     """The memory of one GPU, which must be current in every call."""
 
     def __init__(self, index: int) -> None:
-        self._index = index
+        self.index = index
         # Not `cupy.cuda.alloc`: after `set_allocator`, reuse might no longer follow the streams.
         self._default = cupy.get_default_memory_pool()
         own = [_memory.SingleDeviceMemoryPool(self._reserve) for _ in SIZE_CLASSES]
@@ -37,6 +41,7 @@ class Pools:
         self._small = own[0]
         self._all = (*own, self._default)
         self._mallocs = (*(pool.malloc for pool in own), self._malloc_large)
+        self.free_lists = FreeLists()
         self.peak_bytes = 0  # the most in use
         self.peak_reserved_bytes = 0  # the most before a release
         self._uncounted_bytes = 0
@@ -54,18 +59,26 @@ class Pools:
         if block is None:
             block = self._retry(malloc, nbytes)
         if _is_counting_slow:
-            self._uncounted_bytes += nbytes + _ROUNDING
+            self._uncounted_bytes += nbytes + ROUNDING
             if self._uncounted_bytes < self.peak_bytes // _PEAK_PRECISION:
                 return block
             self._uncounted_bytes = 0
         if size_class or _is_counting_slow:  # else the larger pools have not grown
             _, medium, large, _ = self._all  # sum() would double the cost
             self._larger_bytes = medium.used_bytes() + large.used_bytes() + self._default_bytes
-        if self._small.used_bytes() + self._larger_bytes > self.peak_bytes:
-            self.peak_bytes = max(self.peak_bytes, self.used_bytes())
+        counted, free_lists = self._small.used_bytes() + self._larger_bytes, self.free_lists
+        if counted - free_lists.nbytes > self.peak_bytes:
+            free_lists.list_ended()
+            listed, counted = free_lists.nbytes, self._counted_bytes()
+            self.peak_bytes = max(self.peak_bytes, counted - listed)
+        free_lists.bytes_over_peak = counted - self.peak_bytes
         return block
 
     def used_bytes(self) -> int:
+        self.free_lists.clear()
+        return self._counted_bytes()
+
+    def _counted_bytes(self) -> int:
         self._default_bytes = self._default.used_bytes()
         small, medium, large, _ = self._all
         self._larger_bytes = medium.used_bytes() + large.used_bytes() + self._default_bytes
@@ -79,6 +92,7 @@ class Pools:
 
     def release_unused(self) -> None:
         self.peak_reserved_bytes = max(self.peak_reserved_bytes, self.reserved_bytes())
+        self.free_lists.clear()
         for pool in self._all:
             pool.free_all_blocks()
 
@@ -94,7 +108,7 @@ class Pools:
         free, total = cupy.cuda.runtime.memGetInfo()
         limit = self._default.get_limit()
         raise OutOfMemoryError(
-            f"cuda:{self._index} is out of memory: {nbytes:,} bytes were needed; "
+            f"cuda:{self.index} is out of memory: {nbytes:,} bytes were needed; "
             f"{self.used_bytes():,} are in use and {self.reserved_bytes():,} are reserved here"
             f"{f', of a limit of {limit:,}' if limit else ''}, and {free:,} of {total:,} are free"
         )

@@ -12,18 +12,20 @@ from typing import Any
 
 from gpu_tensor.backends.cuda.runtime import cupy_api
 from gpu_tensor.backends.cuda.runtime.damage import Damage
+from gpu_tensor.backends.cuda.runtime.free_lists import Lease
 
 _lock = threading.RLock()
 _groups: "weakref.WeakSet[StorageGroup]" = weakref.WeakSet()
 
 
 class Storage:
-    __slots__ = ("memory", "nbytes", "stream", "sharing", "damage", "__weakref__")
+    __slots__ = ("memory", "nbytes", "stream", "sharing", "damage", "lease", "__weakref__")
     memory: Any  # its address is `.ptr`
     nbytes: int  # as asked for; the pool rounds that up
     stream: Any  # the only stream to have used it, or None once `sharing` is set
     sharing: "Sharing"
     damage: Damage
+    lease: Lease  # only if it is small, and ours
 
 
 class Sharing:
