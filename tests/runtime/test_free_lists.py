@@ -3,15 +3,17 @@
 import gc
 import itertools
 import sys
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import cupy
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gpu_tensor as gt
-from gpu_tensor.backends.cuda.runtime import allocating, free_lists, pools
+from gpu_tensor.backends.cuda.runtime import allocating, cupy_api, free_lists, pools
 from tests import simulator
 
 pytestmark = pytest.mark.skipif(not pools.LISTED_BELOW, reason="they need CuPy 14.1")
@@ -109,6 +111,30 @@ def test_a_block_is_reused_only_on_its_own_stream():
     assert reserve(4096).data_ptr() == address
 
 
+def test_a_free_block_does_not_keep_its_stream_alive():
+    """A later stream could not get its handle, and with that the large blocks cached for it."""
+    with cupy.cuda.Stream() as stream:
+        reserve(4096)
+        reserve(8192)
+    stream = weakref.ref(stream)
+    assert stream() is None
+
+
+def test_a_block_is_not_listed_until_its_stream_has_waited_for_the_others(monkeypatch):
+    """Another thread could take it during that wait."""
+    x, taken, order = reserve(4096), [], cupy_api.order
+    with gt.cuda.stream(gt.cuda.Stream()):
+        x.fill_(1)
+    address = x.data_ptr()
+    monkeypatch.setattr(
+        cupy_api, "order", lambda *both: taken.append(reserve(4096)) or order(*both)
+    )
+    del x
+    assert len(taken) == 1
+    assert taken[0].data_ptr() != address
+    assert reserve(4096).data_ptr() == address
+
+
 def test_threads_on_their_own_default_streams_share_no_block(delay):
     def address_of_a_temporary():
         with cupy.cuda.Stream.ptds:
@@ -184,3 +210,42 @@ def test_ctrl_c_anywhere_in_an_allocation_loses_no_block():
         if not is_interrupted:
             break
     assert chosen > 10
+
+
+def test_another_thread_that_watches_the_memory_does_not_change_the_peak():
+    def watch(frame, event, _):
+        """Threads switch where signal handlers run."""
+        is_ours = frame.f_code.co_filename in (free_lists.__file__, pools.__file__)
+        if is_ours and event in ("call", "c_return") and next(chances) == chosen:
+            gt.cuda.memory_allocated()
+
+    for chosen in itertools.count():
+        start, chances = bytes_at_a_new_start(), itertools.count()
+        [reserve(size) for size in (4096, 8192)]
+        sys.setprofile(watch)
+        try:
+            [reserve(size) for size in (512, 4096, 16384)]
+        finally:
+            sys.setprofile(None)
+        assert gt.cuda.max_memory_allocated() == start + 512 + 4096 + 16384
+        if next(chances) <= chosen:
+            break
+    assert chosen > 10
+
+
+@pytest.mark.simulator
+def test_the_simulator_checks_a_reused_block_as_it_does_a_new_one():
+    def read(address, nbytes):
+        host = np.empty(nbytes, np.uint8)
+        cupy.cuda.runtime.memcpy(host.ctypes.data, address, nbytes, cupy.cuda.runtime.memcpyDefault)
+
+    address = gt.zeros(128, device="cuda").data_ptr()
+    with pytest.raises(simulator.KernelFault, match="in no allocation"):
+        read(address, 1)
+    again = gt.empty(100, device="cuda")
+    assert again.data_ptr() == address
+    with pytest.raises(simulator.KernelFault, match="races with work on stream 0x0"):
+        cupy_api.queue_zeros(address, 400, cupy.cuda.Stream(non_blocking=True))
+    assert again.isnan().all()
+    with pytest.raises(simulator.KernelFault, match="in no allocation"):
+        read(address, 401)

@@ -40,8 +40,8 @@ class _Hook(cupy.cuda.MemoryHook):
 def watched_lease(storage, end_lease):
     """CuPy's hooks do not see a block go to the free lists, or come back from them."""
     block, free = storage.memory, _Hook().free_preprocess
-    if block.stream is not None:  # its home, so that reuse on another stream is a race
-        queue = streams.queue_of(block.stream.ptr, lambda: block.memory.device_id)
+    if block.handle is not None:  # its home, so that reuse on another stream is a race
+        queue = streams.queue_of(block.handle, lambda: block.memory.device_id)
         memory.claim(block.ptr, storage.nbytes, queue.device, queue)
 
     def end(lease):

@@ -9,7 +9,7 @@ from gpu_tensor.backends.cuda.runtime.free_lists import Block, Lease
 from gpu_tensor.backends.cuda.runtime.pools import LISTED_BELOW, ROUNDING, Pools
 from gpu_tensor.backends.cuda.runtime.streams import Storage
 
-MOST_LISTED_BYTES = 8 << 20  # free lists that hold more are emptied before the pool can grow
+MOST_LISTED_BYTES = 8 << 20  # lists that hold more are emptied before a tensor grows the pool
 
 
 def storage_allocator(nbytes: int, pools: Pools) -> Callable[[], tuple[Storage, int]]:
@@ -23,7 +23,7 @@ def storage_allocator(nbytes: int, pools: Pools) -> Callable[[], tuple[Storage, 
         storage.nbytes = nbytes
         storage.damage = Damage()
         if is_listed:
-            memory = free_lists.take(size, stream) or _new_block(nbytes, stream, pools)
+            memory = free_lists.take(size, stream.ptr) or _new_block(nbytes, stream.ptr, pools)
             storage.memory = memory
             storage.lease = lease = Lease(storage, free_lists.end_lease)
             lease.block = memory
@@ -34,12 +34,12 @@ def storage_allocator(nbytes: int, pools: Pools) -> Callable[[], tuple[Storage, 
     return allocate
 
 
-def _new_block(nbytes: int, stream: Any, pools: Pools) -> Block:
+def _new_block(nbytes: int, handle: int, pools: Pools) -> Block:
     if pools.free_lists.nbytes > MOST_LISTED_BYTES:
         pools.free_lists.clear()
     # Only the pool tells the threads' default streams apart, so their blocks must go back to it.
-    is_per_thread = stream.ptr == cupy_api.PER_THREAD_STREAM
-    return Block(_from_pool(nbytes, pools), None if is_per_thread else stream)
+    is_per_thread = handle == cupy_api.PER_THREAD_STREAM
+    return Block(_from_pool(nbytes, pools), None if is_per_thread else handle)
 
 
 def _from_pool(nbytes: int, pools: Pools) -> Any:

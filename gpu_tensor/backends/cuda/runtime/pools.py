@@ -68,21 +68,23 @@ class Pools:
             self._larger_bytes = medium.used_bytes() + large.used_bytes() + self._default_bytes
         counted, free_lists = self._small.used_bytes() + self._larger_bytes, self.free_lists
         if counted - free_lists.nbytes > self.peak_bytes:
+            self._count_larger()
             free_lists.list_ended()
-            listed, counted = free_lists.nbytes, self._counted_bytes()
+            # In this order, since another thread may empty the lists as soon as a call returns.
+            listed, counted = free_lists.nbytes, self._small.used_bytes() + self._larger_bytes
             self.peak_bytes = max(self.peak_bytes, counted - listed)
         free_lists.bytes_over_peak = counted - self.peak_bytes
         return block
 
     def used_bytes(self) -> int:
         self.free_lists.clear()
-        return self._counted_bytes()
+        self._count_larger()
+        return int(self._small.used_bytes() + self._larger_bytes)
 
-    def _counted_bytes(self) -> int:
+    def _count_larger(self) -> None:
         self._default_bytes = self._default.used_bytes()
-        small, medium, large, _ = self._all
+        _, medium, large, _ = self._all
         self._larger_bytes = medium.used_bytes() + large.used_bytes() + self._default_bytes
-        return int(small.used_bytes() + self._larger_bytes)
 
     def reserved_bytes(self) -> int:
         return sum(pool.total_bytes() for pool in self._all)
