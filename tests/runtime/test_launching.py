@@ -2,8 +2,11 @@
 
 import pytest
 
+from gpu_tensor.backends.cuda.runtime import pools
+
 
 @pytest.mark.simulator
+@pytest.mark.skipif(not pools.LISTED_BELOW, reason="the free lists need CuPy 14.1")
 @pytest.mark.parametrize(("has_several_gpus", "expected"), [(False, 1), (True, 2)])
 def test_how_often_a_repeated_op_asks_for_the_current_gpu(run_child, has_several_gpus, expected):
     script = f"""
