@@ -90,8 +90,8 @@ def _plan(operator: Operator, out: Spec | None, *given: Operand) -> Call | None:
     if any(x.dtype.is_complex if isinstance(x, Spec) else x is complex for x in values):
         operator = complex_operators.FORMS.get(operator, operator)
     read_as, dtype = _types(operator, values)
-    shape = layout.broadcast_shapes(operator.name, *(spec.shape for spec in specs))
-    order = layout.memory_order(shape, *(spec.strides_as(shape) for spec in specs))
+    shape = layout.broadcast_shapes(operator.name, *[spec.shape for spec in specs])
+    order = layout.memory_order(shape, *[spec.strides_as(shape) for spec in specs])
     place = common_device(operator.name, specs)
     result = out or spec_of(shape, layout.dense_strides(shape, order), dtype, place)
     types = (dtypes.bool_,) * len(masks) + (read_as,) * len(values)

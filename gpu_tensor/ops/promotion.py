@@ -18,10 +18,8 @@ Side = Literal["below", "above"]
 
 def tensors_and_numbers(given: Sequence[Operand]) -> tuple[Operand, ...] | None:
     """Specs, and Python's number types. None unless there is a tensor and the rest are numbers."""
-    found = [each if isinstance(each, Spec) else number_kind(each) for each in given]
-    operands = tuple(each for each in found if each is not None)
-    has_tensor = any(isinstance(each, Spec) for each in operands)
-    return operands if has_tensor and len(operands) == len(given) else None
+    found: list[Any] = [each if isinstance(each, Spec) else number_kind(each) for each in given]
+    return tuple(found) if Spec in map(type, found) and None not in found else None
 
 
 def promoted(operands: Sequence[Operand]) -> dtypes.dtype:

@@ -1,6 +1,7 @@
 """Plans elementwise work for kernels/map.cu."""
 
 from collections.abc import Sequence
+from functools import cache
 from math import prod
 
 from gpu_tensor import layout
@@ -80,13 +81,20 @@ def _crossing_axis(axes: list[Axis]) -> Axis | None:
     return None
 
 
+@cache
+def _linear_walk_text(index: Index, rank: int, width: int, steps: int) -> str:
+    """The same for every size."""
+    fields = functors.shape(index, [1] * rank), Parameter(index, 0), Parameter("i32", 0)
+    return construct(template("LinearWalk", index, rank, width, steps), *fields).text
+
+
 def linear_walk(index: Index, sizes: Sequence[int], width: int, steps: int) -> tuple[Code, int]:
     """A LinearWalk, and its number of blocks."""
     *outer, inner = sizes
     vectors = prod(outer) * (inner // width)
     shape = functors.shape(index, [*outer, inner // width])
-    name = template("LinearWalk", index, len(sizes), width, steps)
-    walk = construct(name, shape, Parameter(index, vectors), Parameter("i32", inner % width))
+    text = _linear_walk_text(index, len(sizes), width, steps)
+    walk = Code(text, (*shape.values, vectors, inner % width))
     return walk, max(1, ceil_div(vectors, THREADS * steps))
 
 

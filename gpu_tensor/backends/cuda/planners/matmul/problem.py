@@ -100,7 +100,9 @@ class Problem(Gemm):
 
     def _operand(self, place: int, lines: Axis) -> Operand:
         batch, _, _, k = self.product
-        line_stride, k_stride = lines.strides[place], k.strides[place]
+        # The stride of an axis of size 1 would mislead about the layout.
+        line_stride = lines.strides[place] if lines.size > 1 else 0
+        k_stride = k.strides[place] if k.size > 1 else 0
         span = 1 + (lines.size - 1) * line_stride + (k.size - 1) * k_stride
         batch_strides: Ints = ()
         for size, strides in batch:

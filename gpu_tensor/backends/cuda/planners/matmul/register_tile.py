@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from gpu_tensor.backends.cuda.codegen.plan import Code, Expression, invoke, template
-from gpu_tensor.backends.cuda.planners.matmul.problem import Operand, Problem, acc_dtype_of
+from gpu_tensor.backends.cuda.planners.matmul.problem import Problem, acc_dtype_of
 from gpu_tensor.dtypes import dtype
 
 
@@ -40,21 +40,6 @@ def fma_multiplier(element: dtype) -> Multiplier:
 def has_tensor_cores(problem: Problem) -> bool:
     is_half = problem.dtype.is_floating_point and problem.dtype.itemsize == 2
     return is_half and problem.gpu.capability >= 80
-
-
-def operands_of(problem: Problem) -> tuple[Operand, Operand]:
-    """Left and right, without the strides of axes of size 1, which would mislead about layout."""
-    return _without_idle_strides(problem.left), _without_idle_strides(problem.right)
-
-
-def _without_idle_strides(operand: Operand) -> Operand:
-    lines, depth = operand.lines, operand.depth
-    if lines > 1 and depth > 1:
-        return operand
-    strides = operand.line_stride * (lines > 1), operand.k_stride * (depth > 1)
-    return Operand(
-        operand.argument, operand.dtype, operand.batch_strides, *strides, lines, depth, operand.span
-    )
 
 
 def loader(k_major: bool, width: int, source: Expression) -> Code:

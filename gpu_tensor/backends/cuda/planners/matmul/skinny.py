@@ -1,7 +1,6 @@
 """Plans products with few rows, few columns or a very short K, for kernels/matmul_skinny.cu."""
 
 from functools import cache
-from math import prod
 
 from gpu_tensor.backends.cuda.codegen import functors
 from gpu_tensor.backends.cuda.codegen.functors import Index
@@ -47,16 +46,16 @@ def _items_along(tile: Tile, operand: Operand, lines: StridedRange) -> int:
     return ceil_div(operand.lines, lines.length * tile.multiplier.line_lanes)
 
 
-def _k_slices(problem: Problem, tile: Tile, wide: Operand, items: int) -> int:
+def _k_slices(problem: Problem, tile: Tile, wide: Operand, items: int, wide_items: int) -> int:
     """Sliced-K: how many workers of a block divide an item's K among them."""
     if wide.depth <= LONGEST_SHORT_K:
         return 1
     itemsize, multiprocessors = wide.dtype.itemsize, problem.gpu.multiprocessors
     iterations = ceil_div(wide.depth, tile.iteration_depth)
-    row_items = next_power_of_two(_items_along(tile, wide, tile.wide))
+    row_items = min(next_power_of_two(wide_items), WARP)
 
     def leaving(neighbours: int) -> int:
-        return tile.workers // max(1, min(neighbours, row_items, WARP))
+        return tile.workers // max(1, min(neighbours, row_items))
 
     fewest, most = 1, tile.workers
     if tile.multiplier is not MMA and wide.k_major:
@@ -108,12 +107,12 @@ def _loader_of(operand: Operand, index: Index, width: int) -> Code:
     return _loader(operand.argument, operand.dtype, index, strides, operand.k_major, width)
 
 
-def _line_walk(tile: Tile, operand: Operand, lines: StridedRange) -> Ints:
+def _line_walk(tile: Tile, operand: Operand, lines: StridedRange, items: int) -> Ints:
     lanes = tile.multiplier.line_lanes
     if lanes > 1:
         return lanes * lines.length, lanes * lines.run, operand.lines
     # Neighbouring items take neighbouring runs, so that a warp's accesses coalesce.
-    return lines.run, lines.run * _items_along(tile, operand, lines), operand.lines
+    return lines.run, lines.run * items, operand.lines
 
 
 def _bit_field(stride: int, count: int) -> Ints:
@@ -135,7 +134,7 @@ def plan(problem: Problem) -> list[Launch] | None:
     if min(rows, columns) > MOST_NARROW_LINES and depth > LONGEST_SHORT_K:
         return None
     wide_is_left = columns <= MOST_NARROW_LINES and rows > columns
-    left, right = register_tile.operands_of(problem)
+    left, right = problem.left, problem.right
     wide, narrow = (left, right) if wide_is_left else (right, left)
 
     index, has_tensor_cores = problem.index, register_tile.has_tensor_cores(problem)
@@ -150,11 +149,13 @@ def plan(problem: Problem) -> list[Launch] | None:
     else:
         tile = skinny_tiles.usual_tile(kind)
 
-    shape = [axis.size for axis in problem.product.batch]
-    shape += _items_along(tile, narrow, tile.narrow), _items_along(tile, wide, tile.wide)
-    k_slices = _k_slices(problem, tile, wide, prod(shape))
+    narrow_items = _items_along(tile, narrow, tile.narrow)
+    wide_items = _items_along(tile, wide, tile.wide)
+    shape = [axis.size for axis in problem.product.batch] + [narrow_items, wide_items]
+    items = problem.batches * narrow_items * wide_items
+    k_slices = _k_slices(problem, tile, wide, items, wide_items)
     block_items = tile.workers // k_slices
-    blocks = ceil_div(prod(shape), block_items)
+    blocks = ceil_div(items, block_items)
     split_k_depth = _split_k_depth(problem, tile, k_slices, blocks)
     split_k = ceil_div(depth, split_k_depth)
 
@@ -166,10 +167,10 @@ def plan(problem: Problem) -> list[Launch] | None:
         k_steps = tile.iteration_depth, tile.round_depth
     walk = (
         *functors.shape(index, shape).values,
-        prod(shape),
+        items,
         *fields,
-        *_line_walk(tile, wide, tile.wide),
-        *_line_walk(tile, narrow, tile.narrow),
+        *_line_walk(tile, wide, tile.wide, wide_items),
+        *_line_walk(tile, narrow, tile.narrow, narrow_items),
         depth,
         split_k_depth,
         *k_steps,

@@ -88,7 +88,7 @@ def _as_batch(problem: Problem) -> Problem | None:
     fewest = min(m.size, n.size)
     if max(k.size, fewest) > (LARGEST_MATRIX_VECTOR_SIDE if fewest == 1 else LARGEST_SIDE):
         return None
-    left, right = register_tile.operands_of(problem)
+    left, right = problem.left, problem.right
     if n.size > LARGEST_SIDE and m.size == 1 and right.k_major:
         batch, n = (*batch, n), n._replace(size=1)
     elif m.size > LARGEST_SIDE and left.k_major:
@@ -157,7 +157,7 @@ def _lines(multiplier: Multiplier, lines: int, run: int, most: int) -> Lines:
 def _workers(
     problem: Problem, multiplier: Multiplier, stages: Sequence[Staged], group: int
 ) -> Workers:
-    left, right = register_tile.operands_of(problem)
+    left, right = problem.left, problem.right
     depth, itemsize = problem.product.k.size, problem.dtype.itemsize
     if multiplier is MMA:
         ks = StridedRange(register_tile.MMA_DEPTH, gcd(depth, 2))
@@ -183,7 +183,7 @@ def plan(whole: Problem) -> list[Launch] | None:
     problem = _as_batch(whole)
     if problem is None or problem.batches < LEAST_MATRICES * problem.gpu.multiprocessors:
         return None
-    left, right = register_tile.operands_of(problem)
+    left, right = problem.left, problem.right
     result_stage, sink = _staged_result(problem)
     stages = (
         _staged_operand(problem, left, problem.product.m, LEFT),
