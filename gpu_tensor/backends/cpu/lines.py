@@ -29,7 +29,7 @@ MOST_ROWS = 1 << 14  # OpenBLAS is five times slower on more short rows than thi
 _WIDE = 1024  # an inner loop that is long enough
 LEAST_WIDTH = 256  # of a block of lines that lie across memory; narrower strips read it badly
 LONGEST_DOT = 1 << 13  # that BLAS takes on one thread
-LEAST_SUM = 2.0**-80  # of exponentials, beside which those that underflowed do not count
+LEAST_SUM = 2.0**-80  # beside it, exponentials or squares that underflowed do not count
 _LARGEST_SUM = 2.0**110
 ONES = {np.dtype(each): np.ones(LONGEST_DOT, each) for each in (np.float32, np.float64)}
 

@@ -9,13 +9,11 @@ import numpy as np
 from gpu_tensor import dtypes
 from gpu_tensor.backends.cpu import blocks
 from gpu_tensor.backends.cpu.blocks import Array
-from gpu_tensor.backends.cpu.lines import line_total
+from gpu_tensor.backends.cpu.lines import LEAST_SUM, line_total
 from gpu_tensor.backends.cpu.threads import quiet
 from gpu_tensor.core.primitives import Kernel, Reduce
 
 Formula = Callable[[Array], Any]  # of the flat values; None where they need more care
-
-_LEAST_SQUARES = 2.0**-80  # from here up, nothing that counts has underflowed
 
 
 def prepare(work: Reduce, general: Callable[[], Kernel]) -> Kernel | None:
@@ -62,7 +60,7 @@ def _formula(work: Reduce) -> Formula | None:
 
 def _norm(x: Array, scale: float) -> float | None:
     squares = line_total(x, squared=True)
-    return math.sqrt(squares) * scale if _LEAST_SQUARES <= squares < math.inf else None
+    return math.sqrt(squares) * scale if LEAST_SUM <= squares < math.inf else None
 
 
 def _spread(x: Array, correction: float, power: float) -> Any:
@@ -71,7 +69,7 @@ def _spread(x: Array, correction: float, power: float) -> Any:
         mean = line_total(x) / len(x)
         excess = mean * mean * len(x)
         squares = line_total(x, squared=True) - excess
-        if max(excess, _LEAST_SQUARES) <= squares < math.inf:
+        if max(excess, LEAST_SUM) <= squares < math.inf:
             return (squares / (len(x) - correction)) ** power
         x = x - mean
     return None

@@ -30,7 +30,7 @@ UFUNCS: dict[str, np.ufunc] = {  # by the names that Reduce, Scan and Scatter us
 
 # Between these, a block's total has lost nothing to underflow, and merges cannot overflow.
 _SAFE_TOTALS = {
-    np.dtype(np.float32): (2.0**-80, 2.0**127),
+    np.dtype(np.float32): (lines.LEAST_SUM, 2.0**127),
     np.dtype(np.float64): (2.0**-800, 2.0**800),
 }
 _EXPONENT_OF_ZEROS = -2000  # below any other line's
