@@ -28,6 +28,7 @@ def measured(folder):
             *measures.new_lengths(),
             *measures.decode_loop(),
             *measures.repeated_calls(driver),
+            *measures.bare_launch(),
         ],
     }
 

@@ -110,6 +110,10 @@ def decode_loop():
         yield f"A token of Llama-1B's shapes, {name}", seconds, target
 
 
+def _median_call(timer):
+    return median(timer.repeat(ROUNDS, CALLS)) / CALLS
+
+
 def repeated_calls(driver):
     gt.cuda.synchronize()  # else calls are still written in the journal of those that can fault
     names, queries = {"gt": gt, "x": gt.empty(32, 32, device="cuda")}, 0
@@ -120,5 +124,17 @@ def repeated_calls(driver):
         before = driver.device_queries
         timer.timeit(1)
         queries = max(queries, driver.device_queries - before)
-        yield f"A repeated call: `{call}`", median(timer.repeat(ROUNDS, CALLS)) / CALLS, 2.5e-6
+        yield f"A repeated call: `{call}`", _median_call(timer), 2.5e-6
     yield "The same: calls of `cudaGetDevice`", queries, 1
+
+
+def bare_launch():
+    """What the same call costs in CuPy alone. It also shows how fast the machine is."""
+    import cupy  # only after the driver is in place
+
+    source = 'extern "C" __global__ void nothing(float*, const float*) {}'
+    path = str(binaries.binary_path(source, "sm_90"))
+    kernel = cupy.RawModule(path=path).get_function("nothing")
+    names = {"kernel": kernel, "empty": cupy.empty, "x": cupy.empty((32, 32), "f")}
+    timer = timeit.Timer("kernel((1,), (32,), (empty(32, 'f'), x))", globals=names)
+    yield "For scale: `cupy.empty` and a RawKernel call", _median_call(timer), None
