@@ -1,6 +1,8 @@
 """How many kernels a language model needs, and when. Nothing is compiled or run."""
 
 from contextlib import contextmanager
+from functools import partial
+from types import SimpleNamespace
 
 import pytest
 
@@ -10,6 +12,7 @@ from benchmarks.host.models import GPT2_POSITIONS, gpt2
 from benchmarks.stubbed import stubbed_launches
 from gpu_tensor.backends.cuda import backend, compiling
 from gpu_tensor.backends.cuda.codegen.source import entry_of
+from gpu_tensor.backends.cuda.libraries.cublas import Cublas
 
 
 @contextmanager
@@ -58,3 +61,25 @@ def test_a_short_prompt_starts_the_kernel_of_a_longer_one(shape):
         by_the_prompt, log.launches = set(started), []
         gt.nn.functional.linear(gt.empty(12, 768, device="cuda"), weight)
     assert set() < set(map(entry_of, log.launches)) <= by_the_prompt
+
+
+def test_a_prompt_on_small_tiles_starts_the_large_ones():
+    with compiling_nothing() as (log, started):
+        model = gpt2(layers=1)
+        next(generation(model, 20))
+        used, by_the_prompt = set(map(entry_of, log.launches)), set(started)
+        next(generation(model, 300))
+    new = {entry_of(each) for each in log.launches if each.name.startswith("matmul")} - used
+    assert set() < new <= by_the_prompt
+
+
+@pytest.mark.parametrize(("rows", "is_ours"), [(20, True), (400, False)])
+def test_a_guess_neither_asks_cublas_nor_compiles_what_it_will_take(monkeypatch, rows, is_ours):
+    asked, prepared = [], SimpleNamespace(workspace_bytes=0, queue=None)
+    monkeypatch.setattr(Cublas, "prepare", lambda _, gemm: asked.append(gemm) or prepared)
+    gt.backends.cuda.preferred_blas_library("default")
+    empty = partial(gt.empty, dtype=gt.float16, device="cuda")
+    with compiling_nothing() as (_, started):
+        gt.nn.functional.linear(empty(rows, 1024), empty(1024, 1024))
+    assert (not asked) == is_ours
+    assert any("matmul_mma.cu" in each.files for each in started) == is_ours

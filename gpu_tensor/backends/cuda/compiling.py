@@ -1,4 +1,4 @@
-"""Compiles side by side: a plan's later launches, and what a decode step would need."""
+"""Compiles side by side: a plan's later launches, and what a language model would need next."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -23,10 +23,10 @@ def start_compiling(work: Primitive, plan: Plan, arguments: Sequence[Argument], 
     if key in _seen:
         return
     _seen.add(key)
-    guesses = [
-        plan_of(step, arguments, gpu) for step in (*on_one_token(work), *on_a_longer_prompt(work))
-    ]
-    for steps in plan[1:], *guesses:
+    guesses = [*on_one_token(work)]
+    if all(isinstance(step, Launch) for step in plan):  # else cuBLAS takes more rows too
+        guesses += on_a_longer_prompt(work)
+    for steps in plan[1:], *[plan_of(guess, arguments, gpu) for guess in guesses]:
         compile_launches(steps, gpu)
 
 

@@ -12,6 +12,8 @@ from gpu_tensor.backends.cuda.planners.matmul.skinny_tiles import MOST_NARROW_LI
 from gpu_tensor.base import Spec
 from gpu_tensor.core.primitives import Attention, Gather, Map, Matmul, Primitive, Reduce, Softmax
 
+LONG_PROMPT = 512  # tokens; with more, a layer often takes tiles that no usual prompt needs
+
 
 def _shortened(spec: Spec, axis: int) -> Spec:
     """With one element along an axis, which is counted from the end."""
@@ -57,9 +59,11 @@ def on_one_token(work: Primitive) -> Iterator[Primitive]:
 
 
 def on_a_longer_prompt(work: Primitive) -> Iterator[Primitive]:
-    """For a linear layer on a few rows: the same on the most that a skinny kernel takes."""
+    """For a linear layer: the same on the most rows that a skinny kernel takes, or on many."""
     if not isinstance(work, Matmul):
         return
     layer, rows = layer_of(work)
     if layer and 1 < rows < MOST_NARROW_LINES:
         yield layer.on(MOST_NARROW_LINES)
+    elif layer and MOST_NARROW_LINES < rows < LONG_PROMPT:
+        yield replace(layer.on(LONG_PROMPT), library="gpu_tensor")  # a guess must not load cuBLAS
