@@ -16,8 +16,11 @@ def empty_operands(case, device):
     return [gt.empty(case.shape(a), dtype=getattr(gt, dtype), device=device) for a, dtype in pairs]
 
 
-def launch_nothing(grid, block, arguments, shared_bytes, stream):
-    pass
+class IdleFunction:
+    def __call__(self, *arguments):
+        pass
+
+    linear_launch = __call__
 
 
 @contextmanager
@@ -36,7 +39,7 @@ def stubbed_launches():
         log.launches += launches
         return runner_of([each for each in launches if isinstance(each, Launch)], *others)
 
-    stubs = {"load_kernel": lambda *arguments: None, "launcher": lambda *_: launch_nothing}
+    stubs = {"load_kernel": lambda *arguments: None, "launcher": lambda *_: IdleFunction()}
     forget_plans()
     try:
         with (

@@ -71,7 +71,7 @@ def _attach_to_library():
     compiling.compile_ahead = lambda *arguments: None  # tests have no processor to spare
     launcher, by_value = cupy_api.launcher, cupy_api.by_value
     cupy_api.by_value = lambda data: arguments.Structure(by_value(data), len(data))
-    cupy_api.launcher = lambda *given: arguments.checked(launcher(*given))
+    cupy_api.launcher = lambda *given: arguments.CheckedFunction(launcher(*given))
     allocating.Lease = pools.watched_lease
     driver.devices.on_first_call_in_thread.append(pools.watch_this_thread)
 

@@ -42,16 +42,21 @@ def _check(kernel, arguments):
             )
 
 
-def checked(function):
+class CheckedFunction:
     """Wraps the function behind one of CuPy's RawKernels."""
-    kernel = launches.functions[function.ptr].kernel
 
-    def launch(grid, block, arguments, shared_mem=0, stream=None):
+    def __init__(self, function):
+        self._function, self.ptr = function, function.ptr
+        self._kernel = launches.functions[function.ptr].kernel
+
+    def __call__(self, grid, block, arguments, shared_mem=0, stream=None):
         if min(*grid, *block) < 1:
             raise KernelFault(f"a launch of extents {grid} by {block}, which CuPy would raise to 1")
-        _check(kernel, arguments)
-        arguments = [each.packed if isinstance(each, Structure) else each for each in arguments]
-        function(grid, block, arguments, shared_mem, stream)
+        self._function(grid, block, self._checked(arguments), shared_mem, stream)
 
-    launch.ptr = function.ptr
-    return launch
+    def linear_launch(self, size, arguments, *others):
+        self._function.linear_launch(size, self._checked(arguments), *others)
+
+    def _checked(self, arguments):
+        _check(self._kernel, arguments)
+        return [each.packed if isinstance(each, Structure) else each for each in arguments]

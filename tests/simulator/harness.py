@@ -25,7 +25,7 @@ def load(source, architecture="sm_90"):
 
 def build(source, architecture="sm_90"):
     """A function that launches a source's kernel, and checks its arguments."""
-    return arguments.checked(load(source, architecture).kernel)
+    return arguments.CheckedFunction(load(source, architecture).kernel)
 
 
 def upload(array):

@@ -13,7 +13,7 @@ import pytest
 from gpu_tensor.backends.cuda.runtime import driver
 from tests import simulator
 from tests.simulator import KernelFault, compiler, pools
-from tests.simulator.arguments import checked
+from tests.simulator.arguments import CheckedFunction
 from tests.simulator.harness import KERNELS, build, download, load, upload
 
 DriverError = cupy.cuda.driver.CUDADriverError
@@ -40,7 +40,7 @@ def raw_fill(architecture="sm_90"):
 
 
 def fill():
-    return checked(raw_fill().kernel)
+    return CheckedFunction(raw_fill().kernel)
 
 
 def arguments(pointer, value=0.5, stride=1):

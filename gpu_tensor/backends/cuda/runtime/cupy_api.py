@@ -288,16 +288,15 @@ def load_kernel(source: str, name: str, architecture: str, index: int) -> Any:
     return _with_room(lambda: cupy.RawModule(path=path).get_function(name))
 
 
-def launcher(kernel: Any, shared_bytes: int) -> Callable[..., None]:
-    """A function of the grid, the block, the arguments, the shared bytes and the stream."""
+def launcher(kernel: Any, shared_bytes: int) -> Any:
+    """The `cupy.cuda.Function` behind a RawKernel, allowed that much dynamic shared memory."""
     driver.bind_context()  # a new thread may have got this far on caches alone
     # Dynamic shared memory needs an opt-in once it and the static part pass 48 KB.
     if shared_bytes and shared_bytes + kernel.shared_size_bytes > MAX_STATIC_SHARED_BYTES:
         with _lock:  # never lowered: plans for other sizes share this kernel
             allowed = max(shared_bytes, kernel.max_dynamic_shared_size_bytes)
             kernel.max_dynamic_shared_size_bytes = allowed
-    function: Callable[..., None] = kernel.kernel  # calling the RawKernel looks this up each time
-    return function
+    return kernel.kernel  # calling the RawKernel looks this up each time
 
 
 # CuPy converts each argument of each launch to one of these classes, unless it is one already. That

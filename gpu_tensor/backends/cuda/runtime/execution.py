@@ -1,6 +1,7 @@
 """Turns a plan into a function that allocates its scratch and queues its steps."""
 
 from collections.abc import Callable, Collection, Sequence
+from math import prod
 from typing import Any, NamedTuple
 
 from gpu_tensor.backends.cuda.codegen.plan import (
@@ -21,6 +22,7 @@ from gpu_tensor.backends.cuda.runtime.cupy_api import as_pointer
 from gpu_tensor.core.caching import planned_untyped
 
 Runner = Callable[[list[Any], Any], None]
+MOST_BLOCKS = 2**31 - 1  # along a grid's x
 
 
 def arguments_used(plan: Plan) -> Collection[Argument]:
@@ -143,10 +145,13 @@ def _calling(call: LibraryCall, binding: _Binding) -> Runner:
 def _launching(
     launch: Launch, pointer_slots: list[int], other_slots: list[int], function: Any, pack: Any
 ) -> Runner:
-    grid, block, shared_bytes = launch.grid, (launch.threads,), launch.shared_bytes
+    grid, threads, shared_bytes = launch.grid, launch.threads, launch.shared_bytes
     if launch.persistent and launch.cluster > 1:
         grid = clusters.resident_grid(launch, function)
     parameters = cupy_api.by_value(pack(*launch.call.values))
+    # `linear_launch` takes half the time of a call, but would silently cut a grid that is too long.
+    is_linear = prod(grid) == grid[0] <= MOST_BLOCKS
+    size = grid[0] * threads if is_linear else 0
 
     def queue(values: list[Any], stream: Any) -> None:
         given = []
@@ -156,7 +161,10 @@ def _launching(
             for slot in other_slots:
                 given.append(values[slot])
         given.append(parameters)
-        function(grid, block, given, shared_bytes, stream)
+        if size:
+            function.linear_launch(size, given, shared_bytes, threads, stream)
+        else:
+            function(grid, (threads,), given, shared_bytes, stream)
 
     return queue
 
@@ -165,6 +173,6 @@ def _launching(
 def _loaded(
     entry: Entry, architecture: str, shared_bytes: int, index: int
 ) -> tuple[Any, Callable[..., bytes]]:
-    """The functions that launch a kernel, and that pack its parameters."""
+    """CuPy's function of a kernel, and what packs its parameters."""
     kernel = cupy_api.load_kernel(entry.source, entry.name, architecture, index)
     return cupy_api.launcher(kernel, shared_bytes), entry.packing.pack
