@@ -11,6 +11,14 @@ def per_dim(d, rank, *choices):
     return d.one(*choices) if d.flag() else [d.one(*choices) for _ in range(rank)]
 
 
+def rounded_once(t, name, x, weight, bias, *options):
+    """On some CPUs PyTorch rounds partial sums to 16 bits, so it is given float32."""
+    if t is not torch or x.dtype not in (torch.float16, torch.bfloat16):
+        return getattr(t, name)(x, weight, bias, *options)
+    widened = [None if each is None else each.float() for each in (x, weight, bias)]
+    return getattr(t, name)(*widened, *options).to(x.dtype)
+
+
 def convolved(t, d, rank, is_transposed=False, dtypes=FLOATS):
     groups, inputs, outputs = d.one(1, 1, 2, 3), d.int(1, 3), d.int(1, 3)
     batch, sizes = d.one((2,), (1,), (2,), (), (0,)), [d.one(5, 6, 8, 3) for _ in range(rank)]
@@ -21,9 +29,10 @@ def convolved(t, d, rank, is_transposed=False, dtypes=FLOATS):
     stride, dilation = per_dim(d, rank, 1, 2, 3), per_dim(d, rank, 1, 1, 2)
     if is_transposed:
         padding, added = per_dim(d, rank, 0, 1), d.int(0, 1) * (stride in (2, 3))
-        return getattr(t, f"conv_transpose{rank}d")(x, weight, bias, stride, padding, added, groups, dilation)  # fmt: skip
+        options = stride, padding, added, groups, dilation
+        return rounded_once(t, f"conv_transpose{rank}d", x, weight, bias, *options)
     padding = d.one("same", "valid") if stride == 1 else per_dim(d, rank, 0, 1, 4)
-    return getattr(t, f"conv{rank}d")(x, weight, bias, stride, padding, dilation, groups)
+    return rounded_once(t, f"conv{rank}d", x, weight, bias, stride, padding, dilation, groups)
 
 
 test_same_as_torch = same_as_torch(
