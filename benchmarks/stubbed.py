@@ -26,10 +26,10 @@ class IdleFunction:
 @contextmanager
 def stubbed_launches():
     """Yields a log of the `launches` that are planned and the sizes of the `allocations`."""
-    from gpu_tensor.backends.cuda import backend  # it imports CuPy
-    from gpu_tensor.backends.cuda.runtime import allocating, clusters, free_lists
+    from gpu_tensor.backends.cuda import prepared  # it imports CuPy
+    from gpu_tensor.backends.cuda.runtime import allocating, clusters, cupy_api, free_lists
 
-    log, runner_of = SimpleNamespace(launches=[], allocations=[]), backend.runner_of
+    log, runner_of = SimpleNamespace(launches=[], allocations=[]), prepared.runner_of
 
     def allocate(pools, nbytes):
         log.allocations.append(nbytes)
@@ -43,13 +43,13 @@ def stubbed_launches():
     forget_plans()
     try:
         with (
-            patch.multiple(backend.cupy_api, **stubs),
-            patch.object(backend, "start_compiling"),
-            patch.object(backend.cupy_api.Pools, "allocate", allocate),
+            patch.multiple(cupy_api, **stubs),
+            patch.object(prepared, "start_compiling"),
+            patch.object(cupy_api.Pools, "allocate", allocate),
             # Made-up blocks must not be kept for real tensors, nor real ones go unlogged.
             patch.object(allocating, "Lease", lambda storage, end: free_lists.Lease(storage)),
             patch.object(free_lists.FreeLists, "take", lambda *arguments: None),
-            patch.object(backend, "runner_of", recording_runner_of),
+            patch.object(prepared, "runner_of", recording_runner_of),
             patch.object(clusters, "resident_grid", lambda launch, _: launch.grid),
         ):
             yield log

@@ -116,7 +116,7 @@ def require_one_dtype(op: str, *specs: Spec) -> dtype:
 def wrap_dim(op: str, dim: object, shape: Sequence[int], added: int = 0) -> int:
     """`dim` counted from the front. A 0-d tensor has the dims of a 1-d one."""
     # Not `index`: a tensor could change after the plan made from its value was cached.
-    if isinstance(dim, bool) or not isinstance(dim, int | np.integer):
+    if isinstance(dim, bool) or not isinstance(dim, (int, np.integer)):
         raise TypeError(f"{op}: a dim must be an int, not {dim!r}")
     rank = max(len(shape) + added, 1)
     if not -rank <= dim < rank:

@@ -43,26 +43,30 @@ _RANKS = {
 }
 
 
-def _product_shape(op: str, left: Ints, right: Ints) -> Ints:
-    def refusal(reason: str) -> RuntimeError:
-        return RuntimeError(f"{op}: cannot multiply {left} by {right}: {reason}")
+def _refusal(op: str, left: Ints, right: Ints, reason: str) -> RuntimeError:
+    return RuntimeError(f"{op}: cannot multiply {left} by {right}: {reason}")
 
-    if op in _RANKS and (len(left), len(right)) != _RANKS[op]:
-        raise refusal("expected {}-d and {}-d tensors; matmul broadcasts".format(*_RANKS[op]))
+
+def _product_shape(op: str, left: Ints, right: Ints) -> Ints:
+    ranks, batch, other_batch = _RANKS.get(op), left[:-2], right[:-2]
+    if ranks and (len(left), len(right)) != ranks:
+        reason = "expected {}-d and {}-d tensors; matmul broadcasts".format(*ranks)
+        raise _refusal(op, left, right, reason)
     if not left or not right:
-        raise refusal("both need at least one dim")
-    inner = right[-min(2, len(right))]
+        raise _refusal(op, left, right, "both need at least one dim")
+    inner, columns = (right[-2], right[-1:]) if len(right) > 1 else (right[0], ())
     if left[-1] != inner:
-        raise refusal(f"inner sizes {left[-1]} and {inner} differ")
-    if op in _RANKS and left[:-2] != right[:-2]:
-        raise refusal(f"batch sizes {left[0]} and {right[0]} differ; matmul broadcasts")
-    batch = left[:-2]
-    try:
-        if len(right) > 2:
-            batch = broadcast_shapes(op, batch, right[:-2])
-    except RuntimeError:
-        raise refusal(f"batches {left[:-2]} and {right[:-2]} do not broadcast") from None
-    return batch + left[-2:-1] + (right[-1:] if len(right) > 1 else ())
+        raise _refusal(op, left, right, f"inner sizes {left[-1]} and {inner} differ")
+    if batch != other_batch:
+        if ranks:
+            reason = f"batch sizes {left[0]} and {right[0]} differ; matmul broadcasts"
+            raise _refusal(op, left, right, reason)
+        try:
+            batch = broadcast_shapes(op, batch, other_batch) if other_batch else batch
+        except RuntimeError:
+            reason = f"batches {batch} and {other_batch} do not broadcast"
+            raise _refusal(op, left, right, reason) from None
+    return batch + left[-2:-1] + columns
 
 
 @planned_untyped

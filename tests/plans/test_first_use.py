@@ -10,7 +10,7 @@ import gpu_tensor as gt
 from benchmarks.host.measures import PROMPT_LENGTHS
 from benchmarks.host.models import GPT2_POSITIONS, gpt2
 from benchmarks.stubbed import stubbed_launches
-from gpu_tensor.backends.cuda import backend, compiling
+from gpu_tensor.backends.cuda import compiling, prepared
 from gpu_tensor.backends.cuda.codegen.source import entry_of
 from gpu_tensor.backends.cuda.libraries.cublas import Cublas
 
@@ -22,7 +22,7 @@ def compiling_nothing():
     with stubbed_launches() as log, pytest.MonkeyPatch.context() as patch:
         patch.setattr(compiling, "_seen", set())
         patch.setattr(compiling, "_compile_once", lambda entry, _: started.add(entry))
-        patch.setattr(backend, "start_compiling", compiling.start_compiling)
+        patch.setattr(prepared, "start_compiling", compiling.start_compiling)
         yield log, started
 
 

@@ -16,8 +16,8 @@ def extents_seen(grid, threads):
         "$[0] = gridDim.x, $[1] = gridDim.y, $[2] = gridDim.z, $[3] = blockDim.x"
     )
     launch = Launch("extents", (), Code(text, (), (Pointer(argument, "int"),) * 4), grid, threads)
-    run, _ = execution.runner_of([launch], [argument], cupy_api.describe(0), 0)
-    run([seen.data_ptr()], cupy_api.current_stream(0))
+    runner = execution.runner_of([launch], [argument], cupy_api.describe(0), 0)
+    runner.queue([seen.data_ptr()], cupy_api.current_stream(0))
     return tuple(seen.tolist())
 
 

@@ -6,18 +6,14 @@ from functools import partial
 from typing import Any
 
 from gpu_tensor.backends.cuda import planners
-from gpu_tensor.backends.cuda.codegen.plan import VECTOR_BYTES, Planner
-from gpu_tensor.backends.cuda.compiling import start_compiling
+from gpu_tensor.backends.cuda.codegen.plan import Planner
 from gpu_tensor.backends.cuda.graphs import Graph
 from gpu_tensor.backends.cuda.libraries.cublas import Cublas
-from gpu_tensor.backends.cuda.runtime import cupy_api, passing, streams
+from gpu_tensor.backends.cuda.prepared import Prepared, Timed
+from gpu_tensor.backends.cuda.runtime import cupy_api, streams
 from gpu_tensor.backends.cuda.runtime.allocating import storage_allocator
 from gpu_tensor.backends.cuda.runtime.cupy_api import Event, Stream
-from gpu_tensor.backends.cuda.runtime.damage import damaged
-from gpu_tensor.backends.cuda.runtime.execution import runner_of
-from gpu_tensor.backends.cuda.runtime.failures import footprint_of
 from gpu_tensor.backends.cuda.runtime.faults import Faults
-from gpu_tensor.backends.cuda.runtime.passing import Alignments, alignments_of
 from gpu_tensor.backends.cuda.runtime.streams import Storage, sharing_of
 from gpu_tensor.backends.interface import Timing
 from gpu_tensor.base import Spec, Tensor
@@ -84,22 +80,14 @@ class CudaBackend:
     def early_check(self, work: Primitive) -> None:
         """Kernels report their own faults."""
 
-    def prepare(self, primitive: Primitive) -> Kernel:
+    def prepare(self, primitive: Primitive, kind: type[Prepared] = Prepared) -> Callable[..., Any]:
+        if planners.accepts(primitive):
+            return kind(self, planners.plan, primitive).run
         if isinstance(primitive, Transfer):
             return self._transfer
-        return self._prepare(primitive, is_timed=False)
-
-    def prepare_timed(self, primitive: Primitive) -> Callable[..., Timing]:
-        if isinstance(primitive, Transfer):
-            return partial(self._timed, "memcpy", self._transfer)
-        return self._prepare(primitive, is_timed=True)
-
-    def _prepare(self, primitive: Primitive, is_timed: bool) -> Callable[..., Any]:
-        if planners.accepts(primitive):
-            return self.prepare_with(planners.plan, primitive, is_timed)
         from gpu_tensor.backends.cuda import library_plans  # most programs need none
 
-        kernel = self.prepare_with(library_plans.plan, primitive, is_timed)
+        kernel = kind(self, library_plans.plan, primitive).run
 
         def blame_earlier_failures(*tensors: Tensor) -> Any:
             try:
@@ -112,58 +100,17 @@ class CudaBackend:
 
         return blame_earlier_failures
 
-    def _timed(self, steps: str, queue: Kernel, *arguments: Any) -> Timing:
+    def prepare_timed(self, primitive: Primitive) -> Callable[..., Timing]:
+        if isinstance(primitive, Transfer):
+            return partial(self.timed, "memcpy", self._transfer)
+        return self.prepare(primitive, Timed)
+
+    def prepare_with(self, planner: Planner, primitive: Primitive) -> Kernel:
+        return Prepared(self, planner, primitive).run
+
+    def timed(self, steps: str, queue: Kernel, *arguments: Any) -> Timing:
         with self.selected():
             return Timing(steps, cupy_api.timed(partial(queue, *arguments)))
-
-    def prepare_with(
-        self, planner: Planner, primitive: Primitive, is_timed: bool = False
-    ) -> Callable[..., Any]:
-        index, faults, written = self.index, self.faults, len(primitive.results)
-        footprint, journal = footprint_of(primitive), faults.journal
-        tensor_slots = [slot for slot, _ in footprint.tensors]
-        numbers = passing.number_conversions(primitive)
-        runners: dict[Alignments, tuple[Kernel, bool]] = {}  # each with whether it can fault
-
-        def add_runner(alignments: Alignments) -> tuple[Kernel, bool]:
-            arguments = passing.arguments_of(written + len(primitive.operands), alignments)
-            plan = planner(primitive, arguments, self.gpu)
-            start_compiling(primitive, plan, arguments, self.gpu)
-            runner: Kernel
-            runner, can_fault = runner_of(plan, arguments, self.gpu, index)
-            if is_timed:
-                names = " + ".join(dict.fromkeys(step.name for step in plan))
-                runner = partial(self._timed, names, runner)
-            return runners.setdefault(alignments, (runner, can_fault))
-
-        def kernel(*given: Any) -> Any:
-            if cupy_api.has_several_gpus and cupy_api.current_device() != index:
-                with self.selected():
-                    return kernel(*given)
-            stream = cupy_api.current_stream(index)
-            values = [*given]
-            address_bits = 0  # our pools' blocks are aligned, and an offset is cheaper to test
-            for slot in tensor_slots:
-                tensor = given[slot]
-                values[slot] = tensor._array
-                address_bits |= tensor._offset
-                if tensor._storage.stream is not stream:  # as for all borrowed memory
-                    address_bits |= tensor._array
-                    sharing_of(tensor._storage, index).admit(stream, writes=slot < written)
-            if numbers:  # even an empty loop takes a hundredth of a call's time
-                for slot, convert in numbers:
-                    values[slot] = convert(given[slot])
-
-            key = alignments_of(values, tensor_slots) if address_bits % VECTOR_BYTES else ()
-            run, can_fault = runners[key] if key in runners else add_runner(key)
-            if not (can_fault or journal or damaged):
-                return run(values, stream)
-            damages = []
-            for slot in tensor_slots:  # before Python 3.12, a comprehension costs a call
-                damages.append(given[slot]._storage.damage)
-            return faults.run(run, can_fault, footprint, values, damages, stream)
-
-        return kernel
 
     def graph_of(
         self, calls: Sequence[CapturedCall], arena: Tensor, reserve: Callable[[int], Tensor]

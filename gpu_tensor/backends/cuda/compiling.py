@@ -19,7 +19,8 @@ def start_compiling(work: Primitive, plan: Plan, arguments: Sequence[Argument], 
     for step in plan:
         key += (step.call.text if isinstance(step, Launch) else step.name,)
     if isinstance(work, Matmul):  # weights that share a tiled kernel may not share a GEMV
-        key += tuple(map(int.bit_length, work.tensors[1].shape[-2:]))
+        for size in work.tensors[1].shape[-2:]:
+            key += (size.bit_length(),)
     if key in _seen:
         return
     _seen.add(key)

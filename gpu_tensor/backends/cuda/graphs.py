@@ -15,7 +15,7 @@ from gpu_tensor.backends.cuda.codegen.plan import FAULT_FLAG, Gpu, Planner, Scra
 from gpu_tensor.backends.cuda.compiling import compile_launches
 from gpu_tensor.backends.cuda.runtime import cupy_api, passing
 from gpu_tensor.backends.cuda.runtime.execution import arguments_used, runner_of
-from gpu_tensor.backends.cuda.runtime.failures import GraphFootprint, footprint_of
+from gpu_tensor.backends.cuda.runtime.failures import Footprint, GraphFootprint
 from gpu_tensor.backends.cuda.runtime.faults import Faults
 from gpu_tensor.backends.cuda.runtime.flags import FLAG_BYTES
 from gpu_tensor.backends.cuda.runtime.streams import Storage, StorageGroup
@@ -49,13 +49,13 @@ class _Planned:
 
     def load(self, index: int) -> None:
         """Makes `run`, which takes the addresses of the scratch after the call's own values."""
-        self.run, _ = runner_of(self._plan, self._arguments, self._gpu, index)
+        self.run = runner_of(self._plan, self._arguments, self._gpu, index).queue
 
 
 def _values_of(call: CapturedCall) -> list[Any]:
     """Its tensors' addresses, and its numbers."""
     values = [each._array if isinstance(each, Tensor) else each for each in call.arguments]
-    for slot, convert in passing.number_conversions(call.work):
+    for slot, convert in passing.slots_of(call.work)[1].items():
         values[slot] = convert(values[slot])
     return values
 
@@ -79,7 +79,7 @@ class Graph:
         written: set[Storage] = set()
         read: set[Storage] = set()
         for call in calls:
-            footprint, values = footprint_of(call.work), _values_of(call)
+            footprint, values = Footprint(call.work), _values_of(call)
             slots = [slot for slot, _ in footprint.tensors]
             plan = planned(call.work, passing.alignments_of(values, slots), gpu)
             self._plans.append(plan)

@@ -24,11 +24,12 @@ def storage_allocator(nbytes: int, pools: Pools) -> Callable[[], tuple[Storage, 
         storage.damage = Damage()
         if is_listed:
             memory = free_lists.take(size, stream.ptr) or _new_block(nbytes, stream.ptr, pools)
-            storage.memory = memory
+            storage.memory, storage.pointer = memory, memory.pointer
             storage.lease = lease = Lease(storage, free_lists.end_lease)
             lease.block = memory
         else:
             storage.memory = memory = _from_pool(nbytes, pools)
+            storage.pointer = cupy_api.as_pointer(memory.ptr)
         return storage, memory.ptr
 
     return allocate
@@ -39,7 +40,8 @@ def _new_block(nbytes: int, handle: int, pools: Pools) -> Block:
         pools.free_lists.clear()
     # Only the pool tells the threads' default streams apart, so their blocks must go back to it.
     is_per_thread = handle == cupy_api.PER_THREAD_STREAM
-    return Block(_from_pool(nbytes, pools), None if is_per_thread else handle)
+    memory = _from_pool(nbytes, pools)
+    return Block(memory, cupy_api.as_pointer(memory.ptr), None if is_per_thread else handle)
 
 
 def _from_pool(nbytes: int, pools: Pools) -> Any:

@@ -304,15 +304,14 @@ def launcher(kernel: Any, shared_bytes: int) -> Any:
 as_pointer: Callable[[int], Any] = cupy.cuda.function.CIntptr
 
 
-class _Bytes:
-    """As much of an array as CuPy reads. NumPy takes a microsecond to describe a real one."""
+class _Structure(cupy.cuda.function.CPointer):  # type: ignore[misc]
+    """An argument that CuPy reads from an address. Its class for arrays takes thrice as long."""
 
-    __slots__ = ("_contents", "__array_interface__")
-
-    def __init__(self, contents: bytes) -> None:
-        self._contents = array("B", contents)
-        self.__array_interface__ = {"data": self._contents.buffer_info()}
+    __slots__ = ("contents",)
 
 
 def by_value(structure: bytes) -> Any:
-    return cupy.cuda.function.CNumpyArray(_Bytes(structure))
+    contents = array("B", structure)
+    argument = _Structure(contents.buffer_info()[0])
+    argument.contents = contents
+    return argument

@@ -1,6 +1,7 @@
 """Turns a plan into a function that allocates its scratch and queues its steps."""
 
 from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from math import prod
 from typing import Any, NamedTuple
 
@@ -21,7 +22,7 @@ from gpu_tensor.backends.cuda.runtime import clusters, cupy_api, driver
 from gpu_tensor.backends.cuda.runtime.cupy_api import as_pointer
 from gpu_tensor.core.caching import planned_untyped
 
-Runner = Callable[[list[Any], Any], None]
+Queue = Callable[[list[Any], Any], Any]  # of a call's values, and a stream
 MOST_BLOCKS = 2**31 - 1  # along a grid's x
 
 
@@ -37,22 +38,67 @@ def arguments_used(plan: Plan) -> Collection[Argument]:
     return used
 
 
-def runner_of(
-    plan: Plan, arguments: Sequence[Argument], gpu: Gpu, index: int
-) -> tuple[Runner, bool]:
-    """A function of the arguments' addresses and numbers, which it may extend, and a stream.
+class BoundSteps(NamedTuple):
+    """Any plan but one of a single launch."""
 
-    Also whether it can fault: then it takes the address of a flag after those. It allocates the
-    scratch that is not among the arguments.
+    queue: Queue
+    can_fault: bool
+
+
+class BoundLaunch:
+    """A launch with its kernel and its packed parameters."""
+
+    __slots__ = (
+        *("pointer_slots", "other_slots", "parameters", "can_fault"),
+        *("start", "size", "threads", "shared_bytes"),
+    )
+
+    def __init__(self, launch: Launch, binding: "_Binding", can_fault: bool) -> None:
+        self.pointer_slots, self.other_slots, function, pack = binding
+        self.parameters, self.can_fault = cupy_api.by_value(pack(*launch.call.values)), can_fault
+        self.threads, self.shared_bytes = launch.threads, launch.shared_bytes
+        grid = launch.grid
+        if launch.persistent and launch.cluster > 1:
+            grid = clusters.resident_grid(launch, function)
+        # `linear_launch` takes half the time of a call, but would silently cut a longer grid.
+        is_linear = prod(grid) == grid[0] <= MOST_BLOCKS
+        self.start = function.linear_launch if is_linear else partial(_launch_on_grid, function)
+        self.size = grid[0] * self.threads if is_linear else grid
+
+    def queue(self, values: list[Any], stream: Any) -> None:
+        passed = []
+        for slot in self.pointer_slots:  # a comprehension, or `map`, would cost a call
+            passed.append(as_pointer(values[slot]))
+        if self.other_slots:
+            for slot in self.other_slots:
+                passed.append(values[slot])
+        passed.append(self.parameters)
+        self.start(self.size, passed, self.shared_bytes, self.threads, stream)
+
+
+def _launch_on_grid(
+    function: Any, grid: Any, passed: list[Any], shared_bytes: int, threads: int, stream: Any
+) -> None:
+    function(grid, (threads,), passed, shared_bytes, stream)
+
+
+Runner = BoundLaunch | BoundSteps
+
+
+def runner_of(plan: Plan, arguments: Sequence[Argument], gpu: Gpu, index: int) -> Runner:
+    """Its `queue` takes the arguments' addresses and numbers, which it may extend, and a stream.
+
+    If it can fault, it takes the address of a flag after those. It allocates the scratch that is
+    not among the arguments.
     """
     outline = tuple(map(_outline, plan))
     bindings, scratch_sizes, computations, can_fault = _bound(outline, tuple(arguments), gpu, index)
+    if len(plan) == 1 and isinstance(plan[0], Launch) and not (scratch_sizes or computations):
+        return BoundLaunch(plan[0], bindings[0], can_fault)
     steps = [*map(_queueing, plan, bindings)]
-    if len(steps) == 1 and not (scratch_sizes or computations):
-        return steps[0], can_fault
     allocate = cupy_api.pools_of(index).allocate
 
-    def run(values: list[Any], stream: Any) -> None:
+    def queue(values: list[Any], stream: Any) -> None:
         if scratch_sizes:
             # Freed on return: the pool hands it out again only to later work on this stream.
             held = [allocate(nbytes) for nbytes in scratch_sizes]
@@ -62,7 +108,7 @@ def runner_of(
         for step in steps:
             step(values, stream)
 
-    return run, can_fault
+    return BoundSteps(queue, can_fault)
 
 
 def _outline(step: Launch | LibraryCall) -> tuple[Any, ...]:
@@ -128,43 +174,14 @@ def _binding(step: Launch | LibraryCall, slots: list[object], gpu: Gpu, index: i
     return binding
 
 
-def _queueing(step: Launch | LibraryCall, binding: _Binding) -> Runner:
-    return _launching(step, *binding) if isinstance(step, Launch) else _calling(step, binding)
-
-
-def _calling(call: LibraryCall, binding: _Binding) -> Runner:
-    function, slots = call.function, binding.other_slots
+def _queueing(step: Launch | LibraryCall, binding: _Binding) -> Queue:
+    if isinstance(step, Launch):
+        return BoundLaunch(step, binding, can_fault=False).queue
+    function, slots = step.function, binding.other_slots
 
     def queue(values: list[Any], stream: Any) -> None:
         driver.bind_context()  # which CuPy's launches do for a new thread, and a library may not
         function(*[values[slot] for slot in slots], stream)
-
-    return queue
-
-
-def _launching(
-    launch: Launch, pointer_slots: list[int], other_slots: list[int], function: Any, pack: Any
-) -> Runner:
-    grid, threads, shared_bytes = launch.grid, launch.threads, launch.shared_bytes
-    if launch.persistent and launch.cluster > 1:
-        grid = clusters.resident_grid(launch, function)
-    parameters = cupy_api.by_value(pack(*launch.call.values))
-    # `linear_launch` takes half the time of a call, but would silently cut a grid that is too long.
-    is_linear = prod(grid) == grid[0] <= MOST_BLOCKS
-    size = grid[0] * threads if is_linear else 0
-
-    def queue(values: list[Any], stream: Any) -> None:
-        given = []
-        for slot in pointer_slots:  # a comprehension, or `map`, would cost a call
-            given.append(as_pointer(values[slot]))
-        if other_slots:
-            for slot in other_slots:
-                given.append(values[slot])
-        given.append(parameters)
-        if size:
-            function.linear_launch(size, given, shared_bytes, threads, stream)
-        else:
-            function(grid, (threads,), given, shared_bytes, stream)
 
     return queue
 

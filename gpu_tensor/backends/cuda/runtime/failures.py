@@ -12,22 +12,37 @@ from gpu_tensor.core.primitives import Primitive, Scatter
 MOST_UNRAISED = 100  # later ones still mark their results, but are not listed
 
 
-class Footprint(NamedTuple):
-    """What every call of a primitive reads and writes."""
+class Footprint:
+    """What every call of a primitive reads and writes. Few calls are ever asked."""
 
-    tensors: tuple[tuple[int, Spec], ...]  # each one's place among the arguments; results first
-    results: int
-    overwrites: bool  # else the results keep some of their values
-    can_refuse: bool  # it writes nothing if it finds a fault
+    __slots__ = ("_work", "_is_sure")
 
+    def __init__(self, work: Primitive, is_sure: bool = True) -> None:
+        self._work, self._is_sure = work, is_sure
 
-def footprint_of(work: Primitive) -> Footprint:
-    tensors: tuple[Any, ...] = tuple(enumerate(work.results + work.operands))
-    if len(work.tensors) < len(work.operands):
-        tensors = tuple([(slot, kind) for slot, kind in tensors if isinstance(kind, Spec)])
-    if isinstance(work, Scatter):
-        return Footprint(tensors, 1, overwrites=work.has_start, can_refuse=work.in_place)
-    return Footprint(tensors, len(work.results), overwrites=True, can_refuse=False)
+    def unsure(self) -> "Footprint":
+        """For a call that may not have been made."""
+        return Footprint(self._work, is_sure=False)
+
+    @property
+    def tensors(self) -> list[tuple[int, Spec]]:
+        """Each one's place among the arguments; results first."""
+        arguments = enumerate(self._work.results + self._work.operands)
+        return [(slot, kind) for slot, kind in arguments if isinstance(kind, Spec)]
+
+    @property
+    def results(self) -> int:
+        return len(self._work.results)
+
+    @property
+    def overwrites(self) -> bool:
+        """If not, the results keep some of their values."""
+        return self._is_sure and (not isinstance(self._work, Scatter) or self._work.has_start)
+
+    @property
+    def can_refuse(self) -> bool:
+        """Whether it writes nothing if it finds a fault."""
+        return isinstance(self._work, Scatter) and self._work.in_place
 
 
 class GraphFootprint(NamedTuple):
@@ -42,7 +57,7 @@ class GraphFootprint(NamedTuple):
 
     def unsure(self) -> "GraphFootprint":
         """For a replay that may not have been made."""
-        calls = [(call[0]._replace(overwrites=False), *call[1:]) for call in self.calls]
+        calls = [(call[0].unsure(), *call[1:]) for call in self.calls]
         return self._replace(calls=calls)
 
 

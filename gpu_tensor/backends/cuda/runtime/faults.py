@@ -19,6 +19,7 @@ from typing import Any, NoReturn, cast
 
 from gpu_tensor.backends.cuda.runtime import cupy_api
 from gpu_tensor.backends.cuda.runtime.damage import Damage, Failure, damaged
+from gpu_tensor.backends.cuda.runtime.execution import Runner
 from gpu_tensor.backends.cuda.runtime.failures import Failures, Footprint, GraphFootprint
 from gpu_tensor.backends.cuda.runtime.flags import Flag, IdleFlags, ReplayFlags
 from gpu_tensor.base import Tensor
@@ -65,8 +66,7 @@ class Faults:
 
     def run(
         self,
-        run: Callable[[list[Any], Any], Any],
-        can_fault: bool,
+        runner: Runner,
         footprint: Footprint,
         values: list[Any],
         damages: list[Damage],
@@ -74,19 +74,18 @@ class Faults:
     ) -> Any:
         """Makes a call and writes it down. A flag's address is passed after the values."""
         # Ctrl-C lands at calls, so none may come between the launches and their entry.
-        flag, waits = None, can_fault and threading.get_ident() != _MAIN_THREAD
-        if can_fault:
+        flag, waits = None, False
+        if runner.can_fault:
+            waits = threading.get_ident() != _MAIN_THREAD
             try:
                 flag = self._idle.single.pop()
             except IndexError:
                 flag = self._idle.new_single()
             values.append(ctypes.addressof(flag))
         try:
-            outcome = run(values, stream)
+            outcome = runner.queue(values, stream)
         except BaseException:  # any of its launches may have been made
-            self.journal.append(
-                (footprint._replace(overwrites=False), values, damages, flag, stream)
-            )
+            self.journal.append((footprint.unsure(), values, damages, flag, stream))
             raise
         if waits:
             self._finish_now((footprint, values, damages, flag, stream))

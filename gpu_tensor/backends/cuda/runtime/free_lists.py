@@ -13,10 +13,11 @@ from typing import Any
 class Block:
     """Memory from a pool, which gets it back when this object goes."""
 
-    __slots__ = ("memory", "ptr", "size", "handle")
+    __slots__ = ("memory", "ptr", "pointer", "size", "handle")
 
-    def __init__(self, memory: Any, handle: int | None) -> None:
+    def __init__(self, memory: Any, pointer: Any, handle: int | None) -> None:
         self.memory, self.ptr, self.size = memory, memory.ptr, memory.mem.size
+        self.pointer = pointer  # the address as a launch takes it
         # Of the only stream that may reuse it. The stream itself must be free to go: the pools
         # cache memory by handle, and a later stream that gets the handle inherits that memory.
         self.handle = handle

@@ -1,6 +1,6 @@
 """How a primitive's tensors and numbers are described to its planner, and passed to its plan."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from math import gcd
 from typing import Any
 
@@ -22,15 +22,17 @@ _PASSED_AS: dict[object, Callable[[Any], Any]] = {
 }
 
 
-def number_conversions(work: Primitive) -> list[tuple[int, Callable[[Any], Any]]]:
-    """The slot of each number among the arguments, and what converts it."""
+def slots_of(work: Primitive) -> tuple[Sequence[int], Mapping[int, Callable[[Any], Any]]]:
+    """The slots of the tensors among the arguments, and what converts the number in each other."""
+    slots = range(len(work.results) + len(work.operands))
     if len(work.tensors) == len(work.operands):
-        return []
+        return slots, {}
     kinds = enumerate(work.operands, len(work.results))
-    return [(slot, _PASSED_AS[kind]) for slot, kind in kinds if kind in _PASSED_AS]
+    conversions = {slot: _PASSED_AS[kind] for slot, kind in kinds if kind in _PASSED_AS}
+    return [slot for slot in slots if slot not in conversions], conversions
 
 
-def alignments_of(values: list[Any], slots: list[int]) -> Alignments:
+def alignments_of(values: list[Any], slots: Sequence[int]) -> Alignments:
     return tuple([(slot, gcd(values[slot], VECTOR_BYTES)) for slot in slots])
 
 

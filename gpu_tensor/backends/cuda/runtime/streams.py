@@ -19,8 +19,18 @@ _groups: "weakref.WeakSet[StorageGroup]" = weakref.WeakSet()
 
 
 class Storage:
-    __slots__ = ("memory", "nbytes", "stream", "sharing", "damage", "lease", "__weakref__")
+    __slots__ = (
+        "memory",
+        "pointer",
+        "nbytes",
+        "stream",
+        "sharing",
+        "damage",
+        "lease",
+        "__weakref__",
+    )
     memory: Any  # its address is `.ptr`
+    pointer: Any  # that address as a launch takes it; only if the memory is ours
     nbytes: int  # as asked for; the pool rounds that up
     stream: Any  # the only stream to have used it, or None once `sharing` is set
     sharing: "Sharing"
