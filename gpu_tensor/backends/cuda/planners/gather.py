@@ -65,7 +65,7 @@ class _Planner:
 
     def _rows(self) -> Launch:
         width = min(self.result.packed_width(), self.source.packed_width())
-        flat = self.result._replace(strides=(1,))
+        flat = View(self.result.argument, self.result.dtype, (1,))
         flat_width = min(flat.packed_width(), WIDEST_PICK)
         while flat_width > self.sizes[-1] + 1:  # a vector may meet only two rows
             flat_width //= 2
@@ -76,7 +76,7 @@ class _Planner:
         return self._map("unaligned", picker, [prod(self.sizes)], flat, flat_width)
 
     def _mapped(self, path: str, picker: str, width: int) -> Launch:
-        return self._map(path, construct(picker), self.sizes, self.result, width)
+        return self._map(path, Code(picker + "{}"), self.sizes, self.result, width)
 
     def _map(self, path: str, picker: Code, sizes: list[int], result: View, width: int) -> Launch:
         steps = indexing.steps_for(prod(sizes), width, self.gpu)

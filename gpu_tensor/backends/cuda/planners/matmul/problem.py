@@ -25,6 +25,7 @@ from gpu_tensor.core.primitives import Matmul
 from gpu_tensor.layout import Axis, Ints, Product
 
 RESULT, LEFT, RIGHT, BIAS = range(4)  # places in an axis's strides, and among the arguments
+_NO_BATCH = (Axis(1, (0, 0, 0, 0)),)
 
 
 @dataclass(eq=False)
@@ -120,17 +121,19 @@ def acc_dtype_of(dtype: dtypes.dtype) -> dtypes.dtype:
 def problem_of(work: Matmul, product: Product, arguments: Sequence[Argument], gpu: Gpu) -> Problem:
     """Transposes the whole product if that makes the result's rows contiguous."""
     batch, m, n, k = product
-    batch = batch or (Axis(1, (0, 0, 0, 0)),)
+    if not batch:
+        product = Product(_NO_BATCH, m, n, k)
     if m.size > 1 and m.strides[RESULT] == 1:
-
-        def swapped(axis: Axis) -> Axis:
-            result, left, right, bias = axis.strides
-            return Axis(axis.size, (result, right, left, bias))
-
-        batch, m, n, k = tuple(map(swapped, batch)), swapped(n), swapped(m), swapped(k)
+        batch = tuple(map(_swapped, product.batch))
+        product = Product(batch, _swapped(n), _swapped(m), _swapped(k))
         result, left, right, *bias = arguments
         arguments = (result, right, left, *bias)
-    return Problem(work, Product(batch, m, n, k), arguments, gpu)
+    return Problem(work, product, arguments, gpu)
+
+
+def _swapped(axis: Axis) -> Axis:
+    result, left, right, bias = axis.strides
+    return Axis(axis.size, (result, right, left, bias))
 
 
 class Candidate(NamedTuple):
