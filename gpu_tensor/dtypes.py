@@ -123,14 +123,14 @@ def checked(op: str, value: object) -> dtype:
 
 def promote_types(type1: dtype, type2: dtype) -> dtype:
     """The smallest type that PyTorch uses for values of both types."""
-    if type1 is type2:
-        return type1
-    if type1.is_float8 or type2.is_float8:
+    if type1 is not type2 and (type1.is_float8 or type2.is_float8):
         raise RuntimeError(
             f"{type1.name} and {type2.name} have no common dtype; cast first, with .to(dtype)"
         )
     if type1.is_complex or type2.is_complex:
         return promote_types(type1.to_real(), type2.to_real()).to_complex()
+    if type1 is type2:
+        return type1
     larger = max(type1, type2, key=lambda each: (each.category, each.itemsize))
     if (type1.category, type1.itemsize) != (type2.category, type2.itemsize):
         return larger
