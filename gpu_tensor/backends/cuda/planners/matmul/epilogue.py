@@ -1,6 +1,5 @@
 """Where a product's sums go: kernels/matmul/epilogue.cuh and kernels/matmul_split_k.cu."""
 
-from functools import cache
 from math import gcd
 from typing import NamedTuple
 
@@ -14,6 +13,7 @@ from gpu_tensor.backends.cuda.codegen.plan import (
     Computed,
     Launch,
     Parameter,
+    Pointer,
     ceil_div,
     invoke,
     next_power_of_two,
@@ -26,6 +26,7 @@ from gpu_tensor.backends.cuda.planners.matmul.problem import (
     Problem,
     acc_dtype_of,
 )
+from gpu_tensor.core.caching import planned_untyped
 from gpu_tensor.dtypes import dtype
 
 REDUCE_THREADS = 256
@@ -40,9 +41,10 @@ class Output(NamedTuple):
     staged: dtype  # what sums may be rounded to before the sink sees them
     width: int  # how many neighbours it takes at once
 
-    def code(self) -> Code:
-        text, values, inputs = self.sink
-        return Code(f"output<{self.staged.c_name}, {self.width}>({text})", values, inputs)
+    def code(self, width: int | None = None) -> Code:
+        """`width` is for a kernel that has fewer neighbours to give."""
+        (text, values, inputs), staged, widest = self
+        return Code(f"output<{staged.c_name}, {width or widest}>({text})", values, inputs)
 
 
 def _factor(kind: dtype, value: float) -> Parameter:
@@ -100,32 +102,30 @@ def output_of(problem: Problem, split_k: int) -> tuple[Output, list[Launch]]:
     return Output(partials.store(problem.index, width), partials.dtype, width), [reduction]
 
 
-@cache
-def _reduction_text(index: Index, rank: int, partials: str, final: str) -> str:
-    """The same for every size."""
+@planned_untyped
+def _reduction(
+    index: Index, kind: dtype, rank: int, columns: int, split_k: int, final: Output
+) -> tuple[str, int, int]:
+    """What the number of rows leaves as it is: the call's text, its width and its lanes."""
+    width = min(final.width, gcd(columns, VECTOR_BYTES // kind.itemsize))
+    lanes = min(MOST_LANES, next_power_of_two(ceil_div(split_k, PARTIALS_PER_LANE)))
     size, count = Parameter(index, 0), Parameter("i32", 0)
-    shape = functors.shape(index, [1] * rank)
-    return invoke("matmul_split_k_reduce", shape, size, count, count, partials, final).text
+    sizes = functors.shape(index, [1] * rank), size, count, count
+    partials = functors.load(Argument(), kind, "packed", index, [0] * rank)
+    return invoke("matmul_split_k_reduce", *sizes, partials, final.code(width)).text, width, lanes
 
 
 def split_k_reduction(problem: Gemm, split_k: int, final: Output) -> tuple[View, Launch]:
     """Dense scratch for the partial results, and the launch that adds them into `final`."""
-    index, kind = problem.index, problem.acc_dtype
-    rows, columns, _ = problem.sizes
-    outer = [axis.size for axis in problem.product.batch]
-    strides = layout.dense_strides([split_k, *outer, rows, columns])
+    index, kind, (rows, columns, _) = problem.index, problem.acc_dtype, problem.sizes
+    shape = [1, *[axis.size for axis in problem.product.batch], rows, columns]
+    text, width, lanes = _reduction(index, kind, len(shape), columns, split_k, final)
+    strides = layout.dense_strides(shape)
     scratch = reusable_scratch(split_k * strides[0] * kind.itemsize)
-    width = min(final.width, gcd(columns, VECTOR_BYTES // kind.itemsize))
-
-    shape, vectors = [1, *outer, rows, columns // width], strides[0] // width
-    lanes = min(MOST_LANES, next_power_of_two(ceil_div(split_k, PARTIALS_PER_LANE)))
-    partials = functors.load(scratch, kind, "packed", index, strides)
-    output = Output(final.sink, final.staged, width).code()
-    call = Code(
-        _reduction_text(index, len(shape), partials.text, output.text),
-        (*functors.shape(index, shape).values, vectors, split_k, lanes, *strides, *output.values),
-        partials.inputs + output.inputs,
-    )
+    shape[-1] //= width
+    vectors, (_, sink_values, sink_inputs) = strides[0] // width, final.sink
+    values = *functors.shape(index, shape).values, vectors, split_k, lanes, *strides, *sink_values
+    call = Code(text, values, (Pointer(scratch, f"const {kind.c_name}"), *sink_inputs))
     grid = (ceil_div(vectors * lanes, REDUCE_THREADS),)
     name = f"matmul_split_k_reduce_{problem.dtype.name}"
     launch = Launch(name, ("matmul_split_k.cu",), call, grid, REDUCE_THREADS)

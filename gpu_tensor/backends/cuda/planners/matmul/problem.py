@@ -79,11 +79,7 @@ class Gemm:
         batch, m, n, k = self.product = product
         self.dtype, self.index, self.gpu = dtype, index, gpu
         self.sizes = m.size, n.size, k.size
-        self.batches = layout.volume(batch)
-
-    @property
-    def acc_dtype(self) -> dtypes.dtype:
-        return acc_dtype_of(self.dtype)
+        self.batches, self.acc_dtype = layout.volume(batch), acc_dtype_of(dtype)
 
 
 @dataclass(eq=False)

@@ -1,6 +1,5 @@
 """Cuts a product into work tiles, as kernels/matmul/schedule.cuh numbers them."""
 
-from math import prod
 from typing import NamedTuple
 
 from gpu_tensor.backends.cuda.codegen import functors
@@ -23,42 +22,36 @@ class Tile(NamedTuple):
         return f"{self.rows}x{self.columns}x{self.depth}"
 
 
-class Schedule(NamedTuple):
-    problem: Gemm
-    tile: Tile
-    split_k_depth: int  # how much of K a work tile takes: a multiple of the tile's depth
-
-    @property
-    def split_k(self) -> int:
-        return ceil_div(self.problem.product.k.size, self.split_k_depth)
-
-    @property
-    def work_tiles(self) -> int:
-        return self.split_k * tile_count(self.problem, self.tile)
+class Schedule:
+    def __init__(self, problem: Gemm, tile: Tile, split_k_depth: int) -> None:
+        """`split_k_depth` is how much of K a work tile takes: a multiple of the tile's depth."""
+        self.problem, self.tile, self.split_k_depth = problem, tile, split_k_depth
+        rows, columns, depth = problem.sizes
+        self._tiles = down, across = ceil_div(rows, tile.rows), ceil_div(columns, tile.columns)
+        self.split_k = ceil_div(depth, split_k_depth)
+        self.work_tiles = self.split_k * problem.batches * down * across
 
     def code(self) -> Code:
-        problem, tile = self.problem, self.tile
-        rows, columns, depth = problem.sizes
+        problem = self.problem
         batch = [axis.size for axis in problem.product.batch]
-        tiles = ceil_div(rows, tile.rows), ceil_div(columns, tile.columns)
-        text, numbers, _ = _code(problem.index, tile, self.split_k, *tiles, *batch)
-        sizes = rows, columns, depth, self.split_k_depth
-        return Code(text, numbers[:-5] + sizes + numbers[-1:])  # in place of the zeros
+        text, numbers, _ = _code(problem.index, self.tile, self.split_k, *self._tiles, *batch)
+        return Code(text, (*numbers, *problem.sizes, self.split_k_depth, self.work_tiles))
 
 
 @planned_untyped
 def _code(index: Index, tile: Tile, split_k: int, down: int, across: int, *batch: int) -> Code:
-    """A Schedule with zeros for its four sizes, which is shared by all that have these tiles."""
+    """A Schedule without the values of its last five sizes, for all that have these tiles."""
     height = min(down, BAND_ROWS // tile.rows)
     last_band = (down - 1) // height
     divisors = height * across, height, down - last_band * height
     shape = [split_k, *batch, down * across]
-    return construct(
+    text, numbers, _ = construct(
         template("Schedule", index, len(batch), tile.rows, tile.columns),
         functors.shape(index, shape),
         *(functors.divisor(index, each) for each in divisors),
-        *(Parameter(index, each) for each in (last_band, 0, 0, 0, 0, prod(shape))),
+        *(Parameter(index, each) for each in (last_band, 0, 0, 0, 0, 0)),
     )
+    return Code(text, numbers[:-5])
 
 
 def tile_count(problem: Gemm, tile: Tile) -> int:

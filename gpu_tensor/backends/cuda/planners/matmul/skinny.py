@@ -1,6 +1,8 @@
 """Plans products with few rows, few columns or a very short K, for kernels/matmul_skinny.cu."""
 
 from functools import cache
+from math import prod
+from typing import NamedTuple
 
 from gpu_tensor.backends.cuda.codegen import functors
 from gpu_tensor.backends.cuda.codegen.functors import Index
@@ -17,8 +19,7 @@ from gpu_tensor.backends.cuda.codegen.plan import (
     template,
 )
 from gpu_tensor.backends.cuda.planners.matmul import epilogue, register_tile, skinny_tiles
-from gpu_tensor.backends.cuda.planners.matmul.epilogue import Output
-from gpu_tensor.backends.cuda.planners.matmul.problem import Operand, Problem
+from gpu_tensor.backends.cuda.planners.matmul.problem import Operand, Problem, acc_dtype_of
 from gpu_tensor.backends.cuda.planners.matmul.register_tile import MMA, StridedRange
 from gpu_tensor.backends.cuda.planners.matmul.schedule import MOST_SCRATCH_BYTES
 from gpu_tensor.backends.cuda.planners.matmul.skinny_tiles import (
@@ -42,23 +43,18 @@ FEW_ITERATIONS = 4  # of a thread's loop, which take about as long as a second l
 FEW_WAVES = 3
 
 
-def _items_along(tile: Tile, operand: Operand, lines: StridedRange) -> int:
-    return ceil_div(operand.lines, lines.length * tile.multiplier.line_lanes)
-
-
-def _k_slices(problem: Problem, tile: Tile, wide: Operand, items: int, wide_items: int) -> int:
+def _k_slices(tile: Tile, depth: int, items: int, wide_items: int, multiprocessors: int) -> int:
     """Sliced-K: how many workers of a block divide an item's K among them."""
-    if wide.depth <= LONGEST_SHORT_K:
+    if depth <= LONGEST_SHORT_K:
         return 1
-    itemsize, multiprocessors = wide.dtype.itemsize, problem.gpu.multiprocessors
-    iterations = ceil_div(wide.depth, tile.iteration_depth)
+    itemsize, iterations = tile.kind.dtype.itemsize, ceil_div(depth, tile.iteration_depth)
     row_items = min(next_power_of_two(wide_items), WARP)
 
     def leaving(neighbours: int) -> int:
         return tile.workers // max(1, min(neighbours, row_items))
 
     fewest, most = 1, tile.workers
-    if tile.multiplier is not MMA and wide.k_major:
+    if tile.multiplier is not MMA and tile.kind.wide.k_major:
         # Many narrow lines make sums dear to add up, and worth reusing from L1 for several items.
         has_many_lines = tile.narrow.length >= 8
         fewest = min(WARP, LINE_BYTES // (tile.ks.run * itemsize)) // (1 + has_many_lines)
@@ -69,18 +65,20 @@ def _k_slices(problem: Problem, tile: Tile, wide: Operand, items: int, wide_item
             most = leaving(SECTOR_BYTES // (tile.wide.run * itemsize))
 
     to_fill = ceil_div(FULL_BLOCKS * multiprocessors * tile.workers, items)
-    for_accuracy = ceil_div(wide.depth, LONGEST_CHAIN * tile.multiplier.k_lanes)
+    for_accuracy = ceil_div(depth, LONGEST_CHAIN * tile.multiplier.k_lanes)
     return min(most, next_power_of_two(min(iterations, max(fewest, to_fill, for_accuracy))))
 
 
-def _split_k_depth(problem: Problem, tile: Tile, k_slices: int, blocks: int) -> int:
+def _split_k_depth(
+    tile: Tile, depth: int, k_slices: int, items: int, blocks: int, multiprocessors: int
+) -> int:
     """How much of K one block takes."""
-    block_depth = k_slices * tile.iteration_depth
-    iterations = ceil_div(problem.product.k.size, block_depth)
+    element, block_depth = tile.kind.dtype, k_slices * tile.iteration_depth
+    iterations = ceil_div(depth, block_depth)
     split_k = ceil_div(iterations * tile.rounds * tile.ks.length, LONGEST_CHAIN)
-    wave = tile.resident_blocks * problem.gpu.multiprocessors
+    wave = tile.resident_blocks * multiprocessors
     if iterations > FEW_ITERATIONS:
-        thread_bytes = tile.rounds * tile.ks.length * tile.wide.length * problem.dtype.itemsize
+        thread_bytes = tile.rounds * tile.ks.length * tile.wide.length * element.itemsize
         enough = wave * (1 + (thread_bytes < BYTES_IN_FLIGHT))
         split_k = max(split_k, min(iterations // 2, enough // blocks))
     # A last wave that is mostly empty has too few loads in flight, so it must be over soon.
@@ -88,7 +86,7 @@ def _split_k_depth(problem: Problem, tile: Tile, k_slices: int, blocks: int) -> 
     has_thin_tail = 0 < full_waves <= FEW_WAVES and 0 < 3 * last_wave < wave
     if has_thin_tail and iterations > 4 * FEW_ITERATIONS * split_k:
         split_k = ceil_div(iterations, 2 * FEW_ITERATIONS)
-    partial_bytes = problem.work.result.numel * problem.acc_dtype.itemsize
+    partial_bytes = items * tile.wide_lines * tile.narrow_lines * acc_dtype_of(element).itemsize
     split_k = max(1, min(split_k, MOST_SCRATCH_BYTES // partial_bytes, 65535))
     return ceil_div(iterations, split_k) * block_depth
 
@@ -107,12 +105,12 @@ def _loader_of(operand: Operand, index: Index, width: int) -> Code:
     return _loader(operand.argument, operand.dtype, index, strides, operand.k_major, width)
 
 
-def _line_walk(tile: Tile, operand: Operand, lines: StridedRange, items: int) -> Ints:
+def _line_steps(tile: Tile, lines: StridedRange, items: int) -> Ints:
     lanes = tile.multiplier.line_lanes
     if lanes > 1:
-        return lanes * lines.length, lanes * lines.run, operand.lines
+        return lanes * lines.length, lanes * lines.run
     # Neighbouring items take neighbouring runs, so that a warp's accesses coalesce.
-    return lines.run, lines.run * items, operand.lines
+    return lines.run, lines.run * items
 
 
 def _bit_field(stride: int, count: int) -> Ints:
@@ -129,6 +127,49 @@ def _walk_text(index: Index, batch_rank: int) -> str:
     return construct(template("SkinnyWalk", index, batch_rank), *fields).text
 
 
+@planned_untyped
+def _function(tile: Tile, wide_is_left: bool, is_sliced_k: bool) -> str:
+    return template("matmul_skinny", tile.c_type(wide_is_left, is_sliced_k))
+
+
+class Partition(NamedTuple):
+    """How a product's items and its K are dealt to blocks, with the values of a SkinnyWalk."""
+
+    grid: tuple[int, int]  # the blocks, and the split-K ranges
+    k_slices: int
+    item_walk: tuple[float, ...]
+    wide_steps: Ints
+    narrow_steps: Ints
+    k_walk: Ints
+
+
+@planned_untyped
+def _partition(
+    tile: Tile, multiprocessors: int, depth: int, wide_items: int, narrow_items: int, *batch: int
+) -> Partition:
+    """An item has several lines, so a sequence that grows by one seldom needs a new partition."""
+    shape = (*batch, narrow_items, wide_items)
+    items = prod(shape)
+    k_slices = _k_slices(tile, depth, items, wide_items, multiprocessors)
+    block_items = tile.workers // k_slices
+    blocks = ceil_div(items, block_items)
+    split_k_depth = _split_k_depth(tile, depth, k_slices, items, blocks, multiprocessors)
+    if tile.kind.wide.k_major and tile.multiplier is not MMA:  # neighbours read neighbouring K
+        fields = _bit_field(k_slices, block_items) + _bit_field(1, k_slices)
+        k_steps = tile.round_depth, k_slices * tile.round_depth
+    else:
+        fields = _bit_field(1, block_items) + _bit_field(block_items, k_slices)
+        k_steps = tile.iteration_depth, tile.round_depth
+    return Partition(
+        (blocks, ceil_div(depth, split_k_depth)),
+        k_slices,
+        (*functors.shape(tile.kind.index_type, shape).values, items, *fields),
+        _line_steps(tile, tile.wide, wide_items),
+        _line_steps(tile, tile.narrow, narrow_items),
+        (depth, split_k_depth, *k_steps, k_slices * tile.iteration_depth),
+    )
+
+
 def plan(problem: Problem) -> list[Launch] | None:
     rows, columns, depth = problem.sizes
     if min(rows, columns) > MOST_NARROW_LINES and depth > LONGEST_SHORT_K:
@@ -140,8 +181,9 @@ def plan(problem: Problem) -> list[Launch] | None:
     index, has_tensor_cores = problem.index, register_tile.has_tensor_cores(problem)
     sides = Side.of(wide), Side.of(narrow)
     kind = Kind(problem.dtype, index, has_tensor_cores, *sides, min(depth, LONGEST_SHORT_K + 1))
+    multiprocessors = problem.gpu.multiprocessors
     elements = problem.batches * wide.lines * max(depth, narrow.lines)
-    is_small = elements <= SMALL_ELEMENTS * problem.gpu.multiprocessors
+    is_small = elements <= SMALL_ELEMENTS * multiprocessors
     if is_small:
         tile = skinny_tiles.small_tile(kind)
     elif depth <= LONGEST_SHORT_K and not wide_is_left:
@@ -149,45 +191,23 @@ def plan(problem: Problem) -> list[Launch] | None:
     else:
         tile = skinny_tiles.usual_tile(kind)
 
-    narrow_items = _items_along(tile, narrow, tile.narrow)
-    wide_items = _items_along(tile, wide, tile.wide)
-    shape = [axis.size for axis in problem.product.batch] + [narrow_items, wide_items]
-    items = problem.batches * narrow_items * wide_items
-    k_slices = _k_slices(problem, tile, wide, items, wide_items)
-    block_items = tile.workers // k_slices
-    blocks = ceil_div(items, block_items)
-    split_k_depth = _split_k_depth(problem, tile, k_slices, blocks)
-    split_k = ceil_div(depth, split_k_depth)
-
-    if wide.k_major and tile.multiplier is not MMA:  # neighbouring threads read neighbouring K
-        fields = _bit_field(k_slices, block_items) + _bit_field(1, k_slices)
-        k_steps = tile.round_depth, k_slices * tile.round_depth
-    else:
-        fields = _bit_field(1, block_items) + _bit_field(block_items, k_slices)
-        k_steps = tile.iteration_depth, tile.round_depth
-    walk = (
-        *functors.shape(index, shape).values,
-        items,
-        *fields,
-        *_line_walk(tile, wide, tile.wide, wide_items),
-        *_line_walk(tile, narrow, tile.narrow, narrow_items),
-        depth,
-        split_k_depth,
-        *k_steps,
-        k_slices * tile.iteration_depth,
-    )
+    items = ceil_div(wide.lines, tile.wide_lines), ceil_div(narrow.lines, tile.narrow_lines)
+    batch = [axis.size for axis in problem.product.batch]
+    partition = _partition(tile, multiprocessors, depth, *items, *batch)
+    grid, k_slices, item_walk, wide_steps, narrow_steps, k_walk = partition
+    walk = (*item_walk, *wide_steps, wide.lines, *narrow_steps, narrow.lines, *k_walk)
 
     is_sliced_k = is_small or k_slices > 1
-    output, finish = epilogue.output_of(problem, split_k)
+    output, finish = epilogue.output_of(problem, grid[1])
     call = invoke(
-        template("matmul_skinny", tile.c_type(wide_is_left, is_sliced_k)),
-        Code(_walk_text(index, len(shape) - 2), walk),
+        _function(tile, wide_is_left, is_sliced_k),
+        Code(_walk_text(index, len(batch)), walk),
         _loader_of(wide, index, tile.wide_width),
         _loader_of(narrow, index, tile.narrow_width),
-        (Output(output.sink, output.staged, 1) if is_sliced_k else output).code(),
+        output.code(1 if is_sliced_k else None),
     )
     walked = "short_k" if depth <= LONGEST_SHORT_K else "k_major" if wide.k_major else "mn_major"
     path = "small" if is_small else f"{walked}_{tile.multiplier.name}"
     name = f"matmul_skinny_{path}_{problem.dtype.name}"
-    grid, resident = (blocks, split_k), tile.register_budget
-    return [Launch(name, ("matmul_skinny.cu",), call, grid, THREADS, 0, resident), *finish]
+    launch = Launch(name, ("matmul_skinny.cu",), call, grid, THREADS, 0, tile.register_budget)
+    return [launch, *finish]

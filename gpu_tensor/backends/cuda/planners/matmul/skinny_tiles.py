@@ -60,6 +60,8 @@ class Tile:
     def __post_init__(self) -> None:
         kind = self.kind
         self.workers = THREADS // self.multiplier.lanes
+        self.wide_lines = self.wide.length * self.multiplier.line_lanes  # in an item
+        self.narrow_lines = self.narrow.length * self.multiplier.line_lanes
         self.round_depth = self.ks.length * self.multiplier.k_lanes
         self.iteration_depth = self.rounds * self.round_depth
         self.wide_width = kind.wide.width(self.wide, self.ks)
