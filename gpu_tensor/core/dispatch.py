@@ -140,20 +140,18 @@ def is_observed() -> bool:
 
 
 def _prepared(on: Spec, primitive: Primitive) -> Kernel:
-    kernel = _observed(primitive, on.backend.prepare(primitive))
+    kernel = on.backend.prepare(primitive)
+    if _observer is not None:
+        kernel = _after_pending_work(_observer(primitive, kernel))
     return capturable(primitive, kernel) if captures else kernel
 
 
-def _observed(primitive: Primitive, kernel: Kernel) -> Kernel:
-    if _observer is None:
-        return kernel
-    observed = _observer(primitive, kernel)
-
-    def after_pending_work(*arguments: Any) -> None:
+def _after_pending_work(observed: Kernel) -> Kernel:
+    def kernel(*arguments: Any) -> None:
         compute_pending(arguments)  # outside the observer's timer, and its lock
         observed(*arguments)
 
-    return after_pending_work
+    return kernel
 
 
 def _kernel_of(primitive: Primitive) -> Kernel:

@@ -95,7 +95,7 @@ def _plan(operator: Operator, out: Spec | None, *given: Operand) -> Call | None:
     place = common_device(operator.name, specs)
     result = out or spec_of(shape, layout.dense_strides(shape, order), dtype, place)
     types = (dtypes.bool_,) * len(masks) + (read_as,) * len(values)
-    if read_as.is_inexact:  # then a Python int may be of any size
+    if read_as.is_inexact and len(specs) < len(operands):  # then a Python int may be of any size
         values = tuple(float if each in (bool, int) else each for each in values)
     return call_of(Map(operator.name, (result,), masks + values, operator, types))
 

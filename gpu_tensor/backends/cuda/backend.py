@@ -9,7 +9,7 @@ from gpu_tensor.backends.cuda import planners
 from gpu_tensor.backends.cuda.codegen.plan import Planner
 from gpu_tensor.backends.cuda.graphs import Graph
 from gpu_tensor.backends.cuda.libraries.cublas import Cublas
-from gpu_tensor.backends.cuda.prepared import Prepared, Timed
+from gpu_tensor.backends.cuda.prepared import Prepared
 from gpu_tensor.backends.cuda.runtime import cupy_api, streams
 from gpu_tensor.backends.cuda.runtime.allocating import storage_allocator
 from gpu_tensor.backends.cuda.runtime.cupy_api import Event, Stream
@@ -80,14 +80,14 @@ class CudaBackend:
     def early_check(self, work: Primitive) -> None:
         """Kernels report their own faults."""
 
-    def prepare(self, primitive: Primitive, kind: type[Prepared] = Prepared) -> Callable[..., Any]:
+    def prepare(self, primitive: Primitive, is_timed: bool = False) -> Callable[..., Any]:
         if planners.accepts(primitive):
-            return kind(self, planners.plan, primitive).run
+            return Prepared(self, planners.plan, primitive, is_timed).run
         if isinstance(primitive, Transfer):
             return self._transfer
         from gpu_tensor.backends.cuda import library_plans  # most programs need none
 
-        kernel = kind(self, library_plans.plan, primitive).run
+        kernel = Prepared(self, library_plans.plan, primitive, is_timed).run
 
         def blame_earlier_failures(*tensors: Tensor) -> Any:
             try:
@@ -103,10 +103,10 @@ class CudaBackend:
     def prepare_timed(self, primitive: Primitive) -> Callable[..., Timing]:
         if isinstance(primitive, Transfer):
             return partial(self.timed, "memcpy", self._transfer)
-        return self.prepare(primitive, Timed)
+        return self.prepare(primitive, is_timed=True)
 
     def prepare_with(self, planner: Planner, primitive: Primitive) -> Kernel:
-        return Prepared(self, planner, primitive).run
+        return Prepared(self, planner, primitive, is_timed=False).run
 
     def timed(self, steps: str, queue: Kernel, *arguments: Any) -> Timing:
         with self.selected():

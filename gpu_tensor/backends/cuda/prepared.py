@@ -1,10 +1,9 @@
 """A primitive's kernel: it orders the streams, finds the plan for its tensors and queues that."""
 
-from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from gpu_tensor.backends.cuda.codegen.plan import VECTOR_BYTES, Argument, Plan, Planner
+from gpu_tensor.backends.cuda.codegen.plan import VECTOR_BYTES, Planner
 from gpu_tensor.backends.cuda.compiling import start_compiling
 from gpu_tensor.backends.cuda.runtime import cupy_api, passing
 from gpu_tensor.backends.cuda.runtime.damage import damaged
@@ -22,13 +21,17 @@ class Prepared:
     """`run` is the kernel. Each alignment of the tensors is planned when it is first met."""
 
     __slots__ = (
-        *("_backend", "_index", "_journal", "_planner", "_work", "_footprint"),
+        *("_backend", "_index", "_journal", "_planner", "_work", "_is_timed", "_footprint"),
         *("_tensor_slots", "_conversions", "_runners", "_only_launch"),
     )
 
-    def __init__(self, backend: "CudaBackend", planner: Planner, work: Primitive) -> None:
+    def __init__(
+        self, backend: "CudaBackend", planner: Planner, work: Primitive, is_timed: bool
+    ) -> None:
+        """If it is timed, `run` gives a `Timing`."""
         self._backend, self._index, self._journal = backend, backend.index, backend.faults.journal
-        self._planner, self._work, self._footprint = planner, work, Footprint(work)
+        self._planner, self._work, self._is_timed = planner, work, is_timed
+        self._footprint = Footprint(work)
         self._tensor_slots, self._conversions = passing.slots_of(work)
         self._runners: dict[Alignments, Runner] = {}
         self._only_launch: BoundLaunch | None = None  # if that is the plan for aligned tensors
@@ -83,19 +86,10 @@ class Prepared:
         arguments = passing.arguments_of(len(work.results) + len(work.operands), alignments)
         plan = self._planner(work, arguments, gpu)
         start_compiling(work, plan, arguments, gpu)
-        runner = self._runner_of(plan, arguments)
-        if type(runner) is BoundLaunch and not (alignments or runner.can_fault):
+        runner = runner_of(plan, arguments, gpu, self._index)
+        if self._is_timed:
+            names = " + ".join(dict.fromkeys(step.name for step in plan))
+            runner = BoundSteps(partial(self._backend.timed, names, runner.queue), runner.can_fault)
+        elif isinstance(runner, BoundLaunch) and not (alignments or runner.can_fault):
             self._only_launch = runner
         return self._runners.setdefault(alignments, runner)
-
-    def _runner_of(self, plan: Plan, arguments: Sequence[Argument]) -> Runner:
-        return runner_of(plan, arguments, self._backend.gpu, self._index)
-
-
-class Timed(Prepared):
-    """Its `run` gives a `Timing`."""
-
-    def _runner_of(self, plan: Plan, arguments: Sequence[Argument]) -> Runner:
-        runner = super()._runner_of(plan, arguments)
-        names = " + ".join(dict.fromkeys(step.name for step in plan))
-        return BoundSteps(partial(self._backend.timed, names, runner.queue), runner.can_fault)

@@ -29,7 +29,6 @@ from gpu_tensor.backends.cuda.planners.matmul.epilogue import Output, strided_ou
 from gpu_tensor.backends.cuda.planners.matmul.problem import Gemm, Operand
 from gpu_tensor.backends.cuda.planners.matmul.tilings import BF16X3, TF32
 from gpu_tensor.core.caching import planned_untyped
-from gpu_tensor.layout import Axis, Product
 
 NARROW_WIDTH = 4  # of vectors, for 16-bit images of so few channels; and of stores to odd planes
 MOST_WASTE = 16  # all phases share their positions, even those at which a phase has no result
@@ -236,11 +235,10 @@ def plan(problem: Problem) -> list[Launch]:
     )
     weight = Operand(argument, element, (group_stride // phases,), line_stride, 1, lines, depth, 0)
     operands = _windows(problem, has_batched_phases), weight.code(problem.index)
-    m, n = Axis(problem.images * problem.positions, ()), Axis(lines, ())
+    m, n = problem.images * problem.positions, lines
     if not problem.has_channels_last:
         operands, m, n = operands[::-1], n, m
-    product = Product((Axis(problem.groups * phases, ()),), m, n, Axis(depth, ()))
-    gemm = Gemm(product, element, problem.index, problem.gpu)
+    gemm = Gemm((problem.groups * phases,), (m, n, depth), element, problem.index, problem.gpu)
     (_, variant, split_k_depth), name = _choice(problem, gemm, width)
     output = _output(problem, lines)
     main, *finish = tiled.gemm_launches(

@@ -118,7 +118,7 @@ def _reduction(
 def split_k_reduction(problem: Gemm, split_k: int, final: Output) -> tuple[View, Launch]:
     """Dense scratch for the partial results, and the launch that adds them into `final`."""
     index, kind, (rows, columns, _) = problem.index, problem.acc_dtype, problem.sizes
-    shape = [1, *[axis.size for axis in problem.product.batch], rows, columns]
+    shape = [1, *problem.batch, rows, columns]
     text, width, lanes = _reduction(index, kind, len(shape), columns, split_k, final)
     strides = layout.dense_strides(shape)
     scratch = reusable_scratch(split_k * strides[0] * kind.itemsize)

@@ -61,12 +61,12 @@ class Half(NamedTuple):
 
 
 def _matrices(operand: Operand, problem: Problem) -> Matrices:
-    batch = [axis.size for axis in problem.product.batch]
     if operand.k_major:
         row, column, pitch = operand.depth, operand.lines, operand.line_stride
     else:
         row, column, pitch = operand.lines, operand.depth, operand.k_stride
-    return Matrices(operand.dtype.itemsize, (row, column, *batch), (pitch, *operand.batch_strides))
+    sizes = row, column, *problem.batch
+    return Matrices(operand.dtype.itemsize, sizes, (pitch, *operand.batch_strides))
 
 
 def _tma_tensor(matrices: Matrices, argument: Argument, box_rows: int) -> Code:

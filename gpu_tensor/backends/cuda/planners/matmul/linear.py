@@ -9,7 +9,6 @@ from gpu_tensor.backends.cuda.planners.matmul.problem import Gemm, Problem
 from gpu_tensor.base import Spec
 from gpu_tensor.core.primitives import Matmul
 from gpu_tensor.core.settings import BlasLibrary, Precision
-from gpu_tensor.layout import Axis, Product
 
 
 class Layer(NamedTuple):
@@ -37,13 +36,13 @@ def layer_of(work: Matmul) -> tuple[Layer | None, int]:
 def tiled_planner(problem: Problem) -> Callable[[int], list[Launch]]:
     """Plans a layer's product on fewer rows, with the tiling and the split-K that it has."""
     _, variant, split_k_depth = tiled.default_choice(problem)
-    (batch, m, n, k), index = problem.product, problem.index
+    (_, columns, depth), index = problem.sizes, problem.index
     name, output = f"matmul_{variant.tiling.name}", epilogue.result_output(problem)
     (text, (*strides, _), inputs), right = problem.left.code(index), problem.right.code(index)
 
     def plan(rows: int) -> list[Launch]:
-        gemm = Gemm(Product(batch, Axis(rows, m.strides), n, k), problem.dtype, index, problem.gpu)
-        left = Code(text, (*strides, rows * k.size), inputs)  # with its own span
+        gemm = Gemm(problem.batch, (rows, columns, depth), problem.dtype, index, problem.gpu)
+        left = Code(text, (*strides, rows * depth), inputs)  # with its own span
         return tiled.gemm_launches(name, variant, split_k_depth, gemm, (left, right), output)
 
     return plan

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
-from math import gcd
+from math import gcd, prod
 from typing import NamedTuple
 
-from gpu_tensor import dtypes, layout
+from gpu_tensor import dtypes
 from gpu_tensor.backends.cuda.codegen import functors
 from gpu_tensor.backends.cuda.codegen.functors import Index
 from gpu_tensor.backends.cuda.codegen.plan import (
@@ -73,13 +73,14 @@ def _operand_text(dtype: dtypes.dtype, index: Index, rank: int) -> tuple[str, st
 
 
 class Gemm:
-    """As much of a product as its schedule and split-K depend on. Only its axes' sizes count."""
+    """As much of a product as its schedule and split-K depend on."""
 
-    def __init__(self, product: Product, dtype: dtypes.dtype, index: Index, gpu: Gpu) -> None:
-        batch, m, n, k = self.product = product
-        self.dtype, self.index, self.gpu = dtype, index, gpu
-        self.sizes = m.size, n.size, k.size
-        self.batches, self.acc_dtype = layout.volume(batch), acc_dtype_of(dtype)
+    def __init__(
+        self, batch: Ints, sizes: tuple[int, int, int], dtype: dtypes.dtype, index: Index, gpu: Gpu
+    ) -> None:
+        """`batch` has at least one size, and `sizes` are M, N and K."""
+        self.batch, self.batches, self.sizes = batch, prod(batch), sizes
+        self.dtype, self.acc_dtype, self.index, self.gpu = dtype, acc_dtype_of(dtype), index, gpu
 
 
 @dataclass(eq=False)
@@ -90,10 +91,11 @@ class Problem(Gemm):
     gpu: Gpu
 
     def __post_init__(self) -> None:
-        result, product = self.work.result, self.product
+        result, (batch, m, n, k) = self.work.result, self.product
         index = functors.index_type((result, *self.work.tensors))
-        super().__init__(product, result.dtype, index, self.gpu)
-        self.left, self.right = self._operand(LEFT, product.m), self._operand(RIGHT, product.n)
+        sizes = m.size, n.size, k.size
+        super().__init__(tuple([size for size, _ in batch]), sizes, result.dtype, index, self.gpu)
+        self.left, self.right = self._operand(LEFT, m), self._operand(RIGHT, n)
 
     def _operand(self, place: int, lines: Axis) -> Operand:
         batch, _, _, k = self.product

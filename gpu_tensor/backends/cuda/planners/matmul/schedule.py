@@ -32,9 +32,8 @@ class Schedule:
         self.work_tiles = self.split_k * problem.batches * down * across
 
     def code(self) -> Code:
-        problem = self.problem
-        batch = [axis.size for axis in problem.product.batch]
-        text, numbers, _ = _code(problem.index, self.tile, self.split_k, *self._tiles, *batch)
+        problem, tiles = self.problem, self._tiles
+        text, numbers, _ = _code(problem.index, self.tile, self.split_k, *tiles, *problem.batch)
         return Code(text, (*numbers, *problem.sizes, self.split_k_depth, self.work_tiles))
 
 

@@ -192,8 +192,7 @@ def plan(problem: Problem) -> list[Launch] | None:
         tile = skinny_tiles.usual_tile(kind)
 
     items = ceil_div(wide.lines, tile.wide_lines), ceil_div(narrow.lines, tile.narrow_lines)
-    batch = [axis.size for axis in problem.product.batch]
-    partition = _partition(tile, multiprocessors, depth, *items, *batch)
+    partition = _partition(tile, multiprocessors, depth, *items, *problem.batch)
     grid, k_slices, item_walk, wide_steps, narrow_steps, k_walk = partition
     walk = (*item_walk, *wide_steps, wide.lines, *narrow_steps, narrow.lines, *k_walk)
 
@@ -201,7 +200,7 @@ def plan(problem: Problem) -> list[Launch] | None:
     output, finish = epilogue.output_of(problem, grid[1])
     call = invoke(
         _function(tile, wide_is_left, is_sliced_k),
-        Code(_walk_text(index, len(batch)), walk),
+        Code(_walk_text(index, len(problem.batch)), walk),
         _loader_of(wide, index, tile.wide_width),
         _loader_of(narrow, index, tile.narrow_width),
         output.code(1 if is_sliced_k else None),
