@@ -43,7 +43,7 @@ class Prepared:
         stream = cupy_api.current_stream(self._index)
 
         # Most calls are one launch, on whole storages, with nothing to wait for or to write down.
-        if (launch := self._only_launch) and not (self._journal or damaged):
+        if not (self._journal or damaged) and (launch := self._only_launch):
             passed = []
             for slot in launch.pointer_slots:
                 storage = given[slot]._storage
@@ -58,16 +58,16 @@ class Prepared:
                 launch.start(launch.size, passed, launch.shared_bytes, launch.threads, stream)
                 return None
 
-        values = [*given]
+        values, damages = [*given], []
         address_bits = 0  # our pools' blocks are aligned, and an offset is cheaper to test
         for slot in self._tensor_slots:
             tensor = given[slot]
-            values[slot] = tensor._array
+            storage, values[slot] = tensor._storage, tensor._array
+            damages.append(storage.damage)
             address_bits |= tensor._offset
-            if tensor._storage.stream is not stream:  # as for all borrowed memory
+            if storage.stream is not stream:  # as for all borrowed memory
                 address_bits |= tensor._array
-                writes = slot < len(self._work.results)
-                sharing_of(tensor._storage, self._index).admit(stream, writes)
+                sharing_of(storage, self._index).admit(stream, slot < len(self._work.results))
         if self._conversions:  # even an empty loop takes a hundredth of a call's time
             for slot, convert in self._conversions.items():
                 values[slot] = convert(given[slot])
@@ -76,9 +76,6 @@ class Prepared:
         runner = self._runners.get(key) or self._add_runner(key)
         if not (runner.can_fault or self._journal or damaged):
             return runner.queue(values, stream)
-        damages = []
-        for slot in self._tensor_slots:  # before Python 3.12, a comprehension costs a call
-            damages.append(given[slot]._storage.damage)
         return self._backend.faults.run(runner, self._footprint, values, damages, stream)
 
     def _add_runner(self, alignments: Alignments) -> Runner:

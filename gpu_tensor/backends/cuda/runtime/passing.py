@@ -24,7 +24,7 @@ _PASSED_AS: dict[object, Callable[[Any], Any]] = {
 
 def slots_of(work: Primitive) -> tuple[Sequence[int], Mapping[int, Callable[[Any], Any]]]:
     """The slots of the tensors among the arguments, and what converts the number in each other."""
-    slots = range(len(work.results) + len(work.operands))
+    slots = [*range(len(work.results) + len(work.operands))]
     if len(work.tensors) == len(work.operands):
         return slots, {}
     kinds = enumerate(work.operands, len(work.results))
