@@ -86,3 +86,8 @@ def test_a_growing_sequence_compiles_a_bounded_number_of_kernels():
     values = (plan((heads, 1, n), (heads, n, 64), gt.float16) for n in lengths)
     assert len(variants(scores)) <= 12
     assert len(variants(values)) <= 12
+
+
+def test_the_limit_on_scratch_counts_only_the_rows_that_exist():
+    launches = plan((9, 131_072), (131_072, 4693), gt.bfloat16)  # an item has 16 rows
+    assert 28 * M < scratch_bytes(launches) <= 32 * M

@@ -19,7 +19,7 @@ from gpu_tensor.backends.cuda.codegen.plan import (
     template,
 )
 from gpu_tensor.backends.cuda.planners.matmul import epilogue, register_tile, skinny_tiles
-from gpu_tensor.backends.cuda.planners.matmul.problem import Operand, Problem, acc_dtype_of
+from gpu_tensor.backends.cuda.planners.matmul.problem import Operand, Problem
 from gpu_tensor.backends.cuda.planners.matmul.register_tile import MMA, StridedRange
 from gpu_tensor.backends.cuda.planners.matmul.schedule import MOST_SCRATCH_BYTES
 from gpu_tensor.backends.cuda.planners.matmul.skinny_tiles import (
@@ -41,6 +41,7 @@ LONGEST_CHAIN = 512  # terms that one thread adds in a row; rounding errors grow
 FULL_BLOCKS = 16  # for each multiprocessor
 FEW_ITERATIONS = 4  # of a thread's loop, which take about as long as a second launch
 FEW_WAVES = 3
+MOST_SPLIT_K = 65535  # blocks along a grid's y
 
 
 def _k_slices(tile: Tile, depth: int, items: int, wide_items: int, multiprocessors: int) -> int:
@@ -70,7 +71,7 @@ def _k_slices(tile: Tile, depth: int, items: int, wide_items: int, multiprocesso
 
 
 def _split_k_depth(
-    tile: Tile, depth: int, k_slices: int, items: int, blocks: int, multiprocessors: int
+    tile: Tile, depth: int, k_slices: int, blocks: int, multiprocessors: int, most_split_k: int
 ) -> int:
     """How much of K one block takes."""
     element, block_depth = tile.kind.dtype, k_slices * tile.iteration_depth
@@ -86,8 +87,7 @@ def _split_k_depth(
     has_thin_tail = 0 < full_waves <= FEW_WAVES and 0 < 3 * last_wave < wave
     if has_thin_tail and iterations > 4 * FEW_ITERATIONS * split_k:
         split_k = ceil_div(iterations, 2 * FEW_ITERATIONS)
-    partial_bytes = items * tile.wide_lines * tile.narrow_lines * acc_dtype_of(element).itemsize
-    split_k = max(1, min(split_k, MOST_SCRATCH_BYTES // partial_bytes, 65535))
+    split_k = max(1, min(split_k, most_split_k))
     return ceil_div(iterations, split_k) * block_depth
 
 
@@ -145,15 +145,14 @@ class Partition(NamedTuple):
 
 @planned_untyped
 def _partition(
-    tile: Tile, multiprocessors: int, depth: int, wide_items: int, narrow_items: int, *batch: int
+    tile: Tile, multiprocessors: int, depth: int, most_split_k: int, *shape: int
 ) -> Partition:
     """An item has several lines, so a sequence that grows by one seldom needs a new partition."""
-    shape = (*batch, narrow_items, wide_items)
-    items = prod(shape)
+    items, (narrow_items, wide_items) = prod(shape), shape[-2:]
     k_slices = _k_slices(tile, depth, items, wide_items, multiprocessors)
     block_items = tile.workers // k_slices
     blocks = ceil_div(items, block_items)
-    split_k_depth = _split_k_depth(tile, depth, k_slices, items, blocks, multiprocessors)
+    split_k_depth = _split_k_depth(tile, depth, k_slices, blocks, multiprocessors, most_split_k)
     if tile.kind.wide.k_major and tile.multiplier is not MMA:  # neighbours read neighbouring K
         fields = _bit_field(k_slices, block_items) + _bit_field(1, k_slices)
         k_steps = tile.round_depth, k_slices * tile.round_depth
@@ -191,8 +190,12 @@ def plan(problem: Problem) -> list[Launch] | None:
     else:
         tile = skinny_tiles.usual_tile(kind)
 
-    items = ceil_div(wide.lines, tile.wide_lines), ceil_div(narrow.lines, tile.narrow_lines)
-    partition = _partition(tile, multiprocessors, depth, *items, *problem.batch)
+    items = ceil_div(narrow.lines, tile.narrow_lines), ceil_div(wide.lines, tile.wide_lines)
+    partition = _partition(tile, multiprocessors, depth, MOST_SPLIT_K, *problem.batch, *items)
+    # This limit differs for every size, so it joins the cache's key only where it binds.
+    fitting = MOST_SCRATCH_BYTES // (problem.work.result.numel * problem.acc_dtype.itemsize)
+    if partition.grid[1] > fitting:
+        partition = _partition(tile, multiprocessors, depth, fitting, *problem.batch, *items)
     grid, k_slices, item_walk, wide_steps, narrow_steps, k_walk = partition
     walk = (*item_walk, *wide_steps, wide.lines, *narrow_steps, narrow.lines, *k_walk)
 
