@@ -51,12 +51,14 @@ class Prepared:
                     break
                 passed.append(storage.pointer)
             else:
-                if launch.other_slots:
-                    for slot in launch.other_slots:
-                        passed.append(self._conversions[slot](given[slot]))
-                passed.append(launch.parameters)
-                launch.start(launch.size, passed, launch.shared_bytes, launch.threads, stream)
-                return None
+                # Asked again, since a look at a pending tensor's storage runs ops that may fail.
+                if not (self._journal or damaged):
+                    if launch.other_slots:
+                        for slot in launch.other_slots:
+                            passed.append(self._conversions[slot](given[slot]))
+                    passed.append(launch.parameters)
+                    launch.start(launch.size, passed, launch.shared_bytes, launch.threads, stream)
+                    return None
 
         values, damages = [*given], []
         address_bits = 0  # our pools' blocks are aligned, and an offset is cheaper to test
