@@ -201,9 +201,11 @@ def _accumulation(reducer: Reducer, doc: str) -> Callable[..., Tensor]:
         dtype: dtypes.dtype | None = None,
         out: Tensor | None = None,
     ) -> Tensor:
+        if type(dim) is not int:  # the call would cost a fiftieth of a tiny op's time
+            dim = hashable(dim)
         if out is None:
-            return _plan(reducer, input._spec, hashable(dim), keepdim, dtype).run(input)
-        call = _plan(reducer, input._spec, hashable(dim), keepdim, dtype or out._spec.dtype)
+            return _plan(reducer, input._spec, dim, keepdim, dtype).run(input)
+        call = _plan(reducer, input._spec, dim, keepdim, dtype or out._spec.dtype)
         return run_into(reducer, call, out, input)
 
     return public(named(reducer, doc, op))

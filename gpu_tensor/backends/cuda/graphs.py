@@ -55,7 +55,7 @@ class _Planned:
 def _values_of(call: CapturedCall) -> list[Any]:
     """Its tensors' addresses, and its numbers."""
     values = [each._array if isinstance(each, Tensor) else each for each in call.arguments]
-    for slot, convert in passing.slots_of(call.work)[1].items():
+    for slot, convert in passing.slots_of(call.work).numbers.items():
         values[slot] = convert(values[slot])
     return values
 

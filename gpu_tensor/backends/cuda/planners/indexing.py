@@ -15,6 +15,7 @@ from gpu_tensor.layout import Ints
 MOVED_AS = {1: dtypes.uint8, 2: dtypes.int16, 4: dtypes.int32, 8: dtypes.int64}
 
 
+@planned_untyped
 def split_strides(spec: Spec, dim: int) -> tuple[int, Ints]:
     """The stride that an index multiplies, and the strides that are left."""
     strides = [s if size > 1 else 0 for size, s in zip(spec.shape, spec.strides, strict=True)]

@@ -1,5 +1,6 @@
 """Builds the structures of kernels/common/thread_groups.cuh and staging.cuh."""
 
+from functools import cache
 from math import inf
 from typing import NamedTuple
 
@@ -33,10 +34,16 @@ class Groups(NamedTuple):
     threads: int
 
 
+@cache
+def _row_groups_text(index: Index, threads: int) -> str:
+    """The same for every size."""
+    fields = Parameter(index, 0), Parameter("i32", 0)
+    return construct(template("RowGroups", index, threads), *fields).text
+
+
 def on_rows(index: Index, count: int, lanes: int, threads: int = THREADS) -> Groups:
     """`lanes` is a power of two."""
-    fields = Parameter(index, count), Parameter("i32", lanes.bit_length() - 1)
-    code = construct(template("RowGroups", index, threads), *fields)
+    code = Code(_row_groups_text(index, threads), (count, lanes.bit_length() - 1))
     return Groups(code, lanes, ceil_div(count, threads // lanes), threads)
 
 

@@ -1,8 +1,9 @@
 """How a primitive's tensors and numbers are described to its planner, and passed to its plan."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from math import gcd
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,14 +23,25 @@ _PASSED_AS: dict[object, Callable[[Any], Any]] = {
 }
 
 
-def slots_of(work: Primitive) -> tuple[Sequence[int], Mapping[int, Callable[[Any], Any]]]:
-    """The slots of the tensors among the arguments, and what converts the number in each other."""
-    slots = [*range(len(work.results) + len(work.operands))]
+class Slots(NamedTuple):
+    """Places among a primitive's results and operands."""
+
+    tensors: tuple[int, ...]
+    numbers: Mapping[int, Callable[[Any], Any]]  # each with what converts it
+
+
+def slots_of(work: Primitive) -> Slots:
     if len(work.tensors) == len(work.operands):
-        return slots, {}
-    kinds = enumerate(work.operands, len(work.results))
-    conversions = {slot: _PASSED_AS[kind] for slot, kind in kinds if kind in _PASSED_AS}
-    return [slot for slot in slots if slot not in conversions], conversions
+        return _slots(len(work.results) + len(work.operands))
+    return _slots(len(work.results), *map(_PASSED_AS.get, work.operands))
+
+
+@cache
+def _slots(leading_tensors: int, *conversions: Callable[[Any], Any] | None) -> Slots:
+    """A conversion of None stands for one more tensor."""
+    numbers = {slot: each for slot, each in enumerate(conversions, leading_tensors) if each}
+    count = leading_tensors + len(conversions)
+    return Slots(tuple(slot for slot in range(count) if slot not in numbers), numbers)
 
 
 def alignments_of(values: list[Any], slots: Sequence[int]) -> Alignments:
