@@ -128,7 +128,7 @@ def _host(run):
         _paragraph(
             "`make bench-host` measures this through the real CuPy and NVRTC, on a driver that",
             "does nothing. No kernel ran, and a real driver adds its own time",
-            f"({run['machine']}; {run['date']}).",
+            f"({run['machine']}; {run['versions']}; {run['date']}).",
         ),
         table(["Work", "Time"], rows),
     ]
