@@ -43,7 +43,7 @@ class Prepared:
         stream = cupy_api.current_stream(self._index)
 
         # Most calls are one launch, on whole storages, with nothing to wait for or to write down.
-        if not (self._journal or damaged) and (launch := self._only_launch):
+        if not self._journal and (launch := self._only_launch):
             passed = []
             for slot in launch.pointer_slots:
                 storage = given[slot]._storage

@@ -184,4 +184,4 @@ def ceil_div(dividend: int, divisor: int) -> int:
 
 
 def next_power_of_two(value: int) -> int:
-    return 1 << max(value - 1, 0).bit_length()
+    return 1 << (value - 1).bit_length() if value > 1 else 1

@@ -97,18 +97,18 @@ class Problem(Gemm):
         super().__init__(tuple([size for size, _ in batch]), sizes, result.dtype, index, self.gpu)
         self.left, self.right = self._operand(LEFT, m), self._operand(RIGHT, n)
 
-    def _operand(self, place: int, lines: Axis) -> Operand:
-        batch, _, _, k = self.product
+    def _operand(self, place: int, axis: Axis) -> Operand:
+        (lines, line_strides), (depth, k_strides) = axis, self.product.k
         # The stride of an axis of size 1 would mislead about the layout.
-        line_stride = lines.strides[place] if lines.size > 1 else 0
-        k_stride = k.strides[place] if k.size > 1 else 0
-        span = 1 + (lines.size - 1) * line_stride + (k.size - 1) * k_stride
+        line_stride = line_strides[place] if lines > 1 else 0
+        k_stride = k_strides[place] if depth > 1 else 0
+        span = 1 + (lines - 1) * line_stride + (depth - 1) * k_stride
         batch_strides: Ints = ()
-        for size, strides in batch:
+        for size, strides in self.product.batch:
             batch_strides += (strides[place],)
             span += (size - 1) * strides[place]
-        fields = batch_strides, line_stride, k_stride, lines.size, k.size, span
-        return Operand(self.arguments[place], self.dtype, *fields)
+        argument, element = self.arguments[place], self.dtype
+        return Operand(argument, element, batch_strides, line_stride, k_stride, lines, depth, span)
 
 
 def acc_dtype_of(dtype: dtypes.dtype) -> dtypes.dtype:
