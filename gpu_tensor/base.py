@@ -113,12 +113,7 @@ def spec_of(shape: Ints, strides: Ints, dtype: dtype, device: device) -> Spec:
 
 
 def contiguous_spec(shape: Sequence[int], dtype: dtype, device: device) -> Spec:
-    return _contiguous_spec(tuple(shape), dtype, device)
-
-
-@lru_cache(4096)
-def _contiguous_spec(shape: Ints, dtype: dtype, device: device) -> Spec:
-    return spec_of(shape, layout.dense_strides(shape), dtype, device)
+    return spec_of(tuple(shape), layout.dense_strides(shape), dtype, device)
 
 
 class TensorBase:

@@ -11,6 +11,7 @@ import gpu_tensor as gt
 from benchmarks.host.models import GPT2_HEADS, GPT2_POSITIONS, GPT2_VOCABULARY, GPT2_WIDTH, gpt2
 from benchmarks.llama import LLAMA_1B, Decoder
 from gpu_tensor.backends.cuda.codegen import binaries
+from gpu_tensor.base import spec_of
 from gpu_tensor.core.caching import forget_plans
 
 F = gt.nn.functional
@@ -88,6 +89,7 @@ def new_lengths():
             call_on(length)()
         wait_for_compilers()
         forget_plans()
+        spec_of.cache_clear()  # else the results' specs would not be new
         calls = [call_on(length) for length in NEW_LENGTHS]
         yield f"A new length: {name}", median(map(seconds_of, calls)), 60e-6
 

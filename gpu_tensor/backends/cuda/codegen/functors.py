@@ -1,7 +1,7 @@
 """Builds the structures of kernels/common/access.cuh, computed.cuh and faults.cuh for a launch."""
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache, lru_cache
+from functools import cache
 from math import gcd
 from typing import Literal, NamedTuple
 from zlib import crc32
@@ -83,7 +83,6 @@ def _divisor_text(index: Index) -> str:
     return construct(template("Divisor", index), *fields).text
 
 
-@lru_cache(1024)
 def _divisor_values(index: Index, value: int) -> tuple[int, int, int]:
     shift = (value - 1).bit_length()
     return value, (((1 << shift) - value) << (32 if index == "i32" else 64)) // value + 1, shift

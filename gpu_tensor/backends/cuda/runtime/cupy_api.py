@@ -305,7 +305,7 @@ as_pointer: Callable[[int], Any] = cupy.cuda.function.CIntptr
 
 
 class _Structure(cupy.cuda.function.CPointer):  # type: ignore[misc]
-    """An argument that CuPy reads from an address. Its class for arrays takes thrice as long."""
+    """An argument that CuPy reads from an address. Its class for arrays takes twice as long."""
 
     __slots__ = ("contents",)
 
