@@ -69,16 +69,16 @@ class Spec:
     def __init__(self, shape: Ints, strides: Ints, dtype: dtype, device: device) -> None:
         if len(shape) > MAX_RANK:
             raise RuntimeError(f"a tensor has at most {MAX_RANK} dimensions, not {len(shape)}")
-        if prod(filter(None, shape)) * dtype.itemsize >= 2**63:
+        self.numel = numel = prod(shape)
+        if (numel or prod(filter(None, shape))) * dtype.itemsize >= 2**63:
             raise RuntimeError(f"a {dtype.name} tensor of shape {shape} is too large to address")
         self.shape, self.strides, self.dtype, self.device = shape, strides, dtype, device
         self.size = Size(shape)
         self.rank = len(shape)
-        self.numel = prod(shape)
-        self.span = layout.span(shape, strides)
-        self.is_contiguous = self.numel == 0 or layout.is_row_major(shape, strides)
+        self.is_contiguous = numel == 0 or layout.is_row_major(shape, strides)
+        self.span = numel if self.is_contiguous else layout.span(shape, strides)
         self.is_distinct = self.is_contiguous or layout.has_distinct_elements(shape, strides)
-        self.is_dense = self.is_distinct and self.span == self.numel
+        self.is_dense = self.is_distinct and self.span == numel
         self.backend = Spec.backend_of(device)
         self.allocate = self.backend.allocator(self)
         self.locate = self.backend.locator(self)

@@ -38,7 +38,7 @@ class CudaBackend:
         return storage_allocator(spec.span * spec.dtype.itemsize, self.pools)
 
     def locator(self, spec: Spec) -> Callable[[Any, int], int]:
-        return lambda storage, offset: storage.memory.ptr + offset
+        return _address_in
 
     def address(self, tensor: Tensor) -> int:
         return int(tensor._array)
@@ -202,6 +202,11 @@ class CudaBackend:
 
     def stream_handle(self) -> int:
         return int(self.current_stream().ptr) or _LEGACY_STREAM
+
+
+def _address_in(storage: Storage, offset: int) -> int:
+    address: int = storage.memory.ptr + offset
+    return address
 
 
 def _end(tensor: Tensor) -> int:
