@@ -82,8 +82,7 @@ def _plan(
     if not dtype.is_inexact:
         alpha, beta = int(alpha), int(beta)
     if bias is not None:
-        if bias.shape != shape[-1:]:  # a layer's bias needs no closer look
-            require_broadcastable(op, bias, result)
+        require_broadcastable(op, bias, result)
         if beta == 0:  # then even a NaN in it is ignored
             plain = _plan(op, left, right, None, alpha).bare_kernel
             return Call((result,), lambda result, left, right, bias: plain(result, left, right))

@@ -80,7 +80,7 @@ class Graph:
         read: set[Storage] = set()
         for call in calls:
             footprint, values = Footprint(call.work), _values_of(call)
-            slots = [slot for slot, _ in footprint.tensors]
+            slots = passing.slots_of(call.work).tensors
             plan = planned(call.work, passing.alignments_of(values, slots), gpu)
             self._plans.append(plan)
             storages = [call.arguments[slot]._storage for slot in slots]

@@ -76,7 +76,7 @@ class _Planner:
         return self._map("unaligned", picker, [prod(self.sizes)], flat, flat_width)
 
     def _mapped(self, path: str, picker: str, width: int) -> Launch:
-        return self._map(path, Code(picker + "{}"), self.sizes, self.result, width)
+        return self._map(path, construct(picker), self.sizes, self.result, width)
 
     def _map(self, path: str, picker: Code, sizes: list[int], result: View, width: int) -> Launch:
         steps = indexing.steps_for(prod(sizes), width, self.gpu)

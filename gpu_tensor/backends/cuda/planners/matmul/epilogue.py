@@ -80,7 +80,7 @@ def strided_output(
     by_place = tuple(zip((0, 0, 0, 0), *strides, strict=True))
     written = by_place[RESULT]
     width = gcd(functors.packed_width(result, element, written), columns)
-    access = "packed" if written[-1] == 1 else functors.access_of(result, element, written, width)
+    access = functors.access_of(result, element, written, width)
     store = functors.store(result, element, access, index, written)
     if bias is not None:
         added = View(bias, element, by_place[BIAS]).load(index, width)
